@@ -1,0 +1,106 @@
+// Package config reads the settings in ConfigMap failback-config.
+package config
+
+import (
+	"slices"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Event is something that makes a node owed a failback.
+type Event string
+
+// The events.
+const (
+	Boot     Event = "boot"
+	Ready    Event = "ready"
+	Uncordon Event = "uncordon"
+	Periodic Event = "periodic"
+)
+
+// Method says how a VM may be moved.
+type Method string
+
+// The methods. Never is valid only as an annotation.
+const (
+	Never            Method = "never"
+	Migrate          Method = "migrate"
+	MigrateOrRestart Method = "migrate-or-restart"
+)
+
+// Mode says whether failback acts.
+type Mode string
+
+// The modes.
+const (
+	Active Mode = "active"
+	Report Mode = "report"
+	Paused Mode = "paused"
+)
+
+// Keys that other packages refer to.
+const (
+	KeyEvents = "kubernetes.vmi.deschedule.events"
+	KeyMode   = "mode"
+	KeyPolicy = "policy.yaml"
+)
+
+// Backoff holds the three terms of the per-VM cooldown.
+type Backoff struct {
+	Base, Max, Window time.Duration
+}
+
+// Settings is failback-config, parsed. docs/settings.md describes each field.
+type Settings struct {
+	Events               []Event
+	Schedule             Cron
+	TimeZone             *time.Location
+	Window               Cron
+	WindowDuration       time.Duration
+	Namespaces           Scope
+	Method               Method
+	Mode                 Mode
+	SettleTime           time.Duration
+	PollInterval         time.Duration
+	ReadyTimeout         time.Duration
+	RetryFor             time.Duration
+	MaxParallel          int
+	MoveTimeout          time.Duration
+	Backoff              Backoff
+	AllowDegradedVolumes bool
+	IncludePods          bool
+	// Policy is nil unless the operator brought their own.
+	Policy *Policy
+}
+
+// Defaults returns the settings of an empty ConfigMap.
+func Defaults() Settings {
+	return Settings{
+		Schedule:     Cron{Text: "* * * * *", schedule: cron.Every(time.Minute)},
+		TimeZone:     time.UTC,
+		Method:       Migrate,
+		Mode:         Active,
+		SettleTime:   2 * time.Minute,
+		PollInterval: 15 * time.Second,
+		ReadyTimeout: 30 * time.Minute,
+		RetryFor:     24 * time.Hour,
+		MaxParallel:  2,
+		MoveTimeout:  15 * time.Minute,
+		Backoff:      Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
+	}
+}
+
+// On reports whether the event is switched on.
+func (s Settings) On(event Event) bool { return slices.Contains(s.Events, event) }
+
+// NextTick returns when boot-watch is due after t.
+func (s Settings) NextTick(t time.Time) time.Time { return s.Schedule.schedule.Next(t.In(s.TimeZone)) }
+
+// InWindow reports whether moves may start at t. With no window they always may.
+func (s Settings) InWindow(t time.Time) bool {
+	return s.Window.Text == "" || !s.NextWindow(t.Add(-s.WindowDuration)).After(t)
+}
+
+// NextWindow returns when the first window after t opens, in the configured zone. There must be a window.
+func (s Settings) NextWindow(t time.Time) time.Time { return s.Window.schedule.Next(t.In(s.TimeZone)) }

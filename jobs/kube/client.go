@@ -1,0 +1,132 @@
+// Package kube is failback's access to the API server: one client, paged lists and events.
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/names"
+)
+
+// Longhorn is the API group of the Longhorn objects that failback reads.
+var Longhorn = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
+
+// Client talks to one cluster on behalf of one install.
+type Client struct {
+	client.WithWatch
+	// Namespace is where failback is installed.
+	Namespace string
+	raw       rest.Interface
+}
+
+// New connects to a cluster. It makes no request.
+func New(config *rest.Config, namespace string) (*Client, error) {
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the cluster: %w", err)
+	}
+	return newClient(config, httpClient, namespace)
+}
+
+// Borrow builds a Client on the connection, credentials and rate limit of another.
+func Borrow(from *rest.RESTClient, namespace string) (*Client, error) {
+	config := &rest.Config{Host: from.Get().AbsPath("/").URL().String(), RateLimiter: from.GetRateLimiter()}
+	config.Host, _, _ = strings.Cut(config.Host, "?")
+	return newClient(config, from.Client, namespace)
+}
+
+func newClient(config *rest.Config, httpClient *http.Client, namespace string) (*Client, error) {
+	scheme, err := newScheme()
+	if err != nil {
+		return nil, err
+	}
+	typed, err := client.NewWithWatch(config, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: newMapper(scheme)})
+	if err != nil {
+		return nil, fmt.Errorf("building a client: %w", err)
+	}
+	untyped, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("building a client: %w", err)
+	}
+	return &Client{WithWatch: typed, Namespace: namespace, raw: untyped.RESTClient()}, nil
+}
+
+// Own returns the key of an object in failback's namespace.
+func (c *Client) Own(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: c.Namespace, Name: name}
+}
+
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	builder := runtime.NewSchemeBuilder(
+		admissionv1.AddToScheme, appsv1.AddToScheme, authorizationv1.AddToScheme, batchv1.AddToScheme,
+		coordinationv1.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme, rbacv1.AddToScheme,
+		storagev1.AddToScheme, virtv1.AddToScheme,
+	)
+	if err := builder.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("registering API types: %w", err)
+	}
+	return scheme, nil
+}
+
+// newMapper is static. A tick then needs no discovery, which is slow and fails with any broken
+// aggregated API, and a kind that is not installed is a plain 404.
+func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
+	mapper := meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())
+	for gvk := range scheme.AllKnownTypes() {
+		scope := meta.RESTScopeNamespace
+		switch gvk.Kind {
+		case "Node", "Namespace", "PersistentVolume", "CSINode", "ClusterRole", "ClusterRoleBinding",
+			"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview":
+			scope = meta.RESTScopeRoot
+		}
+		mapper.Add(gvk, scope)
+	}
+	mapper.Add(Longhorn.WithKind("Node"), meta.RESTScopeNamespace)
+	return mapper
+}
+
+// Refused reports whether the server answered with a clear no. After any other error the
+// request may have taken effect, and may succeed if repeated.
+func Refused(err error) bool {
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		return false
+	}
+	code := status.Status().Code
+	return code >= http.StatusBadRequest && code < http.StatusInternalServerError &&
+		code != http.StatusTooManyRequests && code != http.StatusRequestTimeout
+}
+
+// OneLine flattens an error for a log line or a table.
+func OneLine(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
+}
+
+// IsOurs reports whether failback created the object.
+func IsOurs(object client.Object) bool {
+	return object.GetLabels()[names.ManagedBy] == names.ManagedByUs
+}

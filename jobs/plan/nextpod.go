@@ -1,0 +1,158 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/state"
+)
+
+// nextPod is the pod that a move would bring into being. Fit is judged on it, not on the running
+// pod, which may carry a past migration's selector and anti-affinity or an outdated template.
+type nextPod struct {
+	w      *snapshot.Workload
+	method state.Method
+	pod    *corev1.Pod
+	// platform is the node affinity that KubeVirt adds to the user's.
+	platform []corev1.NodeSelectorRequirement
+	// cpu holds the node labels that the guest's CPU needs for a migration.
+	cpu      labels.Set
+	requests corev1.ResourceList
+}
+
+func (p *planner) nextPod(w *snapshot.Workload, method state.Method) *nextPod {
+	next := &nextPod{w: w, method: method, requests: requestsOf(w.Pod)}
+	if w.VMI == nil {
+		template := w.ReplicaSet.Spec.Template
+		next.pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: template.Labels}, Spec: template.Spec}
+		// Admission may have added to the running pod, and would again.
+		next.pod.Spec.NodeSelector = labels.Merge(w.Pod.Spec.NodeSelector, template.Spec.NodeSelector)
+		for name, quantity := range requestsOf(next.pod) {
+			if quantity.Cmp(next.requests[name]) > 0 {
+				next.requests[name] = quantity
+			}
+		}
+	} else {
+		p.nextLauncher(next)
+	}
+	next.pod.Namespace, next.pod.Name = w.Namespace, w.Name
+	next.pod.Spec.NodeName, next.pod.Spec.Containers, next.pod.Spec.InitContainers = "", w.Pod.Spec.Containers, w.Pod.Spec.InitContainers
+	next.pod.Spec.Resources = &corev1.ResourceRequirements{Requests: next.requests}
+	return next
+}
+
+func (p *planner) nextLauncher(next *nextPod) {
+	w := next.w
+	spec, podLabels := &w.VMI.Spec, maps.Clone(w.Pod.Labels)
+	if next.method == state.Restart {
+		spec = &w.Template().Spec
+		maps.DeleteFunc(podLabels, func(key, _ string) bool {
+			_, fromVMI := w.VMI.Labels[key]
+			return fromVMI || key == virtv1.CreatedByLabel || key == virtv1.MigrationJobLabel
+		})
+		podLabels = labels.Merge(podLabels, w.Template().ObjectMeta.Labels)
+		addTo(next.requests, growth(&w.VMI.Spec.Domain, &spec.Domain, next.requests))
+	} else {
+		next.cpu = guestCPU(w, p.s.Nodes[w.Node])
+	}
+	// Admission gave the running pod some tolerations, and would again.
+	admitted := slices.DeleteFunc(slices.Clone(w.Pod.Spec.Tolerations), func(t corev1.Toleration) bool {
+		return slices.ContainsFunc(w.VMI.Spec.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&t) })
+	})
+	next.pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: podLabels}, Spec: corev1.PodSpec{
+		NodeSelector: labels.Merge(spec.NodeSelector, p.platformSelector(w)),
+		Affinity:     spec.Affinity, TopologySpreadConstraints: spec.TopologySpreadConstraints,
+		Tolerations: append(admitted, spec.Tolerations...), ResourceClaims: w.Pod.Spec.ResourceClaims,
+	}}
+	if a := w.Pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		// KubeVirt adds the same expressions to every term.
+		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+			for _, e := range term.MatchExpressions {
+				if isKubeVirtLabel(e.Key) && e.Operator == corev1.NodeSelectorOpDoesNotExist {
+					next.platform = append(next.platform, e)
+				}
+			}
+		}
+	}
+}
+
+func isKubeVirtLabel(key string) bool {
+	return strings.Contains(key, "kubevirt.io/") || key == corev1.LabelArchStable || key == virtv1.DeprecatedCPUManager
+}
+
+// platformSelector returns the selectors that KubeVirt and admission add to any pod of this VM.
+func (p *planner) platformSelector(w *snapshot.Workload) labels.Set {
+	_, migrated := w.Pod.Labels[virtv1.MigrationJobLabel]
+	last := lastMigration(w)
+	selector := labels.Set{}
+	for key, value := range w.Pod.Spec.NodeSelector {
+		_, users := w.VMI.Spec.NodeSelector[key]
+		// Without the migration's record, any foreign key of a migrated pod may be its aim.
+		aim := key == corev1.LabelHostname || migrated && last == nil && !isKubeVirtLabel(key)
+		if last != nil {
+			_, added := last.Spec.AddedNodeSelector[key]
+			aim = aim || added
+		}
+		if !users && !aim && !addedForHostModel(w, key) {
+			selector[key] = value
+		}
+	}
+	if kv := p.s.KubeVirt; kv != nil && kv.Spec.Configuration.DeveloperConfiguration != nil {
+		maps.Copy(selector, kv.Spec.Configuration.DeveloperConfiguration.NodeSelectors)
+	}
+	return selector
+}
+
+// growth returns what a restart would request on top, because the template has grown since the VMI started.
+func growth(running, template *virtv1.DomainSpec, requests corev1.ResourceList) corev1.ResourceList {
+	before, extra := demand(running), corev1.ResourceList{}
+	for name, quantity := range demand(template) {
+		if had, known := before[name]; known || name != corev1.ResourceMemory {
+			if quantity.Sub(had); quantity.Sign() > 0 {
+				extra[name] = quantity
+			}
+		}
+	}
+	if _, explicit := template.Resources.Requests[corev1.ResourceCPU]; !explicit && vCPUs(template) > vCPUs(running) {
+		perCPU := requests.Cpu().MilliValue() / vCPUs(running)
+		extra[corev1.ResourceCPU] = *resource.NewMilliQuantity(perCPU*(vCPUs(template)-vCPUs(running)), resource.DecimalSI)
+	}
+	return extra
+}
+
+func demand(domain *virtv1.DomainSpec) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	addTo(list, domain.Resources.Requests)
+	if _, set := list[corev1.ResourceMemory]; !set && domain.Memory != nil && domain.Memory.Guest != nil {
+		list[corev1.ResourceMemory] = domain.Memory.Guest.DeepCopy()
+	}
+	one := func(device string) {
+		if device != "" {
+			addTo(list, corev1.ResourceList{corev1.ResourceName(device): *resource.NewQuantity(1, resource.DecimalSI)})
+		}
+	}
+	for _, gpu := range domain.Devices.GPUs {
+		one(gpu.DeviceName)
+	}
+	for _, device := range domain.Devices.HostDevices {
+		one(device.DeviceName)
+	}
+	return list
+}
+
+func vCPUs(domain *virtv1.DomainSpec) int64 {
+	if domain.CPU == nil {
+		return 1
+	}
+	const most = 1 << 12 // Keeps the product of nonsense values from overflowing.
+	count := func(n uint32) int64 { return int64(min(max(n, 1), most)) }
+	return count(domain.CPU.Sockets) * count(domain.CPU.Cores) * count(domain.CPU.Threads)
+}

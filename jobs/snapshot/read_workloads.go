@@ -1,0 +1,221 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/home"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/names"
+)
+
+// envelope is a KubeVirt object with its body still encoded. Nearly all VMs are at home, and
+// finding that out takes only two of their fields.
+type envelope struct {
+	Metadata struct {
+		metav1.ObjectMeta
+		ManagedFields ignored `json:"managedFields"`
+	} `json:"metadata"`
+	Spec   json.RawMessage `json:"spec"`
+	Status json.RawMessage `json:"status"`
+}
+
+type ignored struct{}
+
+func (*ignored) UnmarshalJSON([]byte) error { return nil }
+
+type placement struct {
+	Affinity *corev1.Affinity `json:"affinity"`
+}
+
+func open[T any](raw json.RawMessage, into *T) error {
+	if raw == nil {
+		return nil
+	}
+	return json.Unmarshal(raw, into)
+}
+
+// owner is a VM or VMIRS that is decoded only if one of its VMIs proves to be away.
+type owner struct {
+	kind    string
+	meta    metav1.ObjectMeta
+	spec    json.RawMessage
+	ranking home.Ranking
+}
+
+func (o *owner) decode() (metav1.Object, error) {
+	if o.kind == names.KindVM {
+		vm := &virtv1.VirtualMachine{ObjectMeta: o.meta}
+		return vm, open(o.spec, &vm.Spec)
+	}
+	rs := &virtv1.VirtualMachineInstanceReplicaSet{ObjectMeta: o.meta}
+	return rs, open(o.spec, &rs.Spec)
+}
+
+// workloads reads what is away, with its owners. It also reports whether any VMI has anti-affinity
+// that reaches past its own node, since pods anywhere may then bar a move.
+func (r *reader) workloads(ctx context.Context) (farReaching bool, err error) {
+	if r.s.Settings.IncludePods {
+		if err := r.plainPods(ctx); err != nil {
+			return false, err
+		}
+	}
+	ranker, owners := r.s.Ranker(), map[types.UID]*owner{}
+	for kind, resource := range map[string]schema.GroupVersionResource{names.KindVM: kube.VMs, names.KindVMIRS: kube.VMIRSs} {
+		err := kube.EachJSON(ctx, r.client, kube.Query{Resource: resource}, func(e *envelope) error {
+			if !r.s.InScope(e.Metadata.Namespace) && r.depth != Whole {
+				return nil
+			}
+			var spec struct{ Template struct{ Spec placement } }
+			err := open(e.Spec, &spec)
+			owners[e.Metadata.UID] = &owner{kind, trimMeta(e.Metadata.ObjectMeta), e.Spec, ranker.Rank(spec.Template.Spec.Affinity)}
+			return err
+		})
+		if client.IgnoreNotFound(err) != nil {
+			return false, err
+		}
+	}
+	err = kube.EachJSON(ctx, r.client, kube.Query{Resource: kube.VMIs}, func(e *envelope) error {
+		var spec placement
+		var status struct{ NodeName string }
+		if err := errors.Join(open(e.Spec, &spec), open(e.Status, &status)); err != nil {
+			return fmt.Errorf("decoding VMI %s/%s: %w", e.Metadata.Namespace, e.Metadata.Name, err)
+		}
+		farReaching = farReaching || repelsBeyondNode(spec.Affinity)
+		var o *owner
+		if ref := metav1.GetControllerOfNoCopy(&e.Metadata.ObjectMeta); ref != nil {
+			o = owners[ref.UID]
+		}
+		ranking := ranker.Rank(spec.Affinity)
+		if o != nil {
+			ranking = o.ranking
+		}
+		if r.depth == Whole || len(ranking.Better(status.NodeName)) > 0 && r.s.InScope(e.Metadata.Namespace) {
+			return r.keep(e, o)
+		}
+		return nil
+	})
+	return farReaching, client.IgnoreNotFound(err)
+}
+
+func (r *reader) keep(e *envelope, o *owner) error {
+	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: e.Metadata.ObjectMeta}
+	if err := errors.Join(open(e.Spec, &vmi.Spec), open(e.Status, &vmi.Status)); err != nil {
+		return fmt.Errorf("decoding VMI %s: %w", NameOf(vmi), err)
+	}
+	if r.add(vmi); o == nil {
+		return nil
+	}
+	object, err := o.decode()
+	if err != nil {
+		return fmt.Errorf("decoding %s %s: %w", o.kind, NameOf(object), err)
+	}
+	r.add(object)
+	return nil
+}
+
+func (r *reader) plainPods(ctx context.Context) error {
+	scope := r.s.Scope()
+	err := listSome(ctx, r, &appsv1.ReplicaSetList{}, func(rs *appsv1.ReplicaSet) bool {
+		return scope.Has(rs.Namespace) && len(home.Terms(rs.Spec.Template.Spec.Affinity)) > 0
+	})
+	if err != nil || len(r.s.ReplicaSets) == 0 {
+		return err
+	}
+	return listSome(ctx, r, &corev1.PodList{}, func(pod *corev1.Pod) bool {
+		return ownerIn(r.s.ReplicaSets, names.KindReplicaSet, pod) != nil
+	}, notLaunchers)
+}
+
+// workload rereads one workload, its owner and its migrations.
+func (r *reader) workload(w *Workload) step {
+	name := NameOf(w)
+	in := func(resource schema.GroupVersionResource) kube.Query {
+		return kube.Query{Resource: resource, Namespace: w.Namespace}
+	}
+	var steps []step
+	if w.VMI != nil {
+		delete(r.s.VMIs, name)
+		for _, m := range w.Migrations {
+			delete(r.s.Migrations, NameOf(m))
+		}
+		migrations := in(kube.Migrations)
+		if len(validation.IsValidLabelValue(w.Name)) == 0 {
+			migrations.LabelSelector = virtv1.MigrationSelectorLabel + "=" + w.Name
+		}
+		steps = append(steps, r.migrations(migrations, w), func(ctx context.Context) error {
+			return getCustom[virtv1.VirtualMachineInstance](ctx, r, in(kube.VMIs), w.Name)
+		})
+	}
+	switch {
+	case w.VM != nil:
+		delete(r.s.VMs, NameOf(w.VM))
+		steps = append(steps, func(ctx context.Context) error {
+			return getCustom[virtv1.VirtualMachine](ctx, r, in(kube.VMs), w.VM.Name)
+		})
+	case w.VMIRS != nil:
+		delete(r.s.VMIRSs, NameOf(w.VMIRS))
+		steps = append(steps, func(ctx context.Context) error {
+			return getCustom[virtv1.VirtualMachineInstanceReplicaSet](ctx, r, in(kube.VMIRSs), w.VMIRS.Name)
+		})
+	case w.ReplicaSet != nil:
+		delete(r.s.ReplicaSets, NameOf(w.ReplicaSet))
+		steps = append(steps, func(ctx context.Context) error {
+			return fetch[appsv1.ReplicaSet](ctx, r, &appsv1.ReplicaSetList{}, sets.New(NameOf(w.ReplicaSet)))
+		})
+	}
+	return func(ctx context.Context) error { return together(ctx, steps...) }
+}
+
+// migrations reads those of the given workloads, and any of ours that has not finished.
+func (r *reader) migrations(q kube.Query, away ...*Workload) step {
+	wanted := sets.New[Name]()
+	for _, w := range away {
+		wanted.Insert(NameOf(w))
+	}
+	return func(ctx context.Context) error {
+		return listCustom(ctx, r, q, func(m *virtv1.VirtualMachineInstanceMigration) bool {
+			return r.depth == Whole || wanted.Has(Name{Namespace: m.Namespace, Name: m.Spec.VMIName}) || kube.IsOurs(m) && !m.IsFinal()
+		})
+	}
+}
+
+func (r *reader) budgets(away []*Workload) step {
+	namespaces := sets.New[string]()
+	for _, w := range away {
+		namespaces.Insert(w.Namespace)
+	}
+	var opts []client.ListOption
+	if len(namespaces) == 1 && r.depth != Whole {
+		opts = append(opts, client.InNamespace(away[0].Namespace))
+	}
+	for name := range r.s.Budgets {
+		if namespaces.Has(name.Namespace) {
+			delete(r.s.Budgets, name)
+		}
+	}
+	return func(ctx context.Context) error {
+		return listSome(ctx, r, &policyv1.PodDisruptionBudgetList{}, func(b *policyv1.PodDisruptionBudget) bool {
+			return r.depth == Whole || namespaces.Has(b.Namespace)
+		}, opts...)
+	}
+}
+
+func (r *reader) migrationCRD(ctx context.Context) error {
+	err := getCustom[crd](ctx, r, kube.Query{Resource: kube.CRDs}, migrationCRD)
+	r.change(func(s *Snapshot) { s.Unread.MigrationCRD = kube.OneLine(err) })
+	return ctx.Err()
+}
