@@ -18,6 +18,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -76,6 +77,11 @@ func (c *Client) Own(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.Namespace, Name: name}
 }
 
+// OwnMeta returns the metadata of an object that failback creates in its namespace.
+func (c *Client) OwnMeta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: map[string]string{names.ManagedBy: names.ManagedByUs}}
+}
+
 func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(
@@ -117,6 +123,9 @@ func Refused(err error) bool {
 	return code >= http.StatusBadRequest && code < http.StatusInternalServerError &&
 		code != http.StatusTooManyRequests && code != http.StatusRequestTimeout
 }
+
+// Raced reports whether a write lost to another, so that it is worth reading again.
+func Raced(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // OneLine flattens an error for a log line or a table.
 func OneLine(err error) string {

@@ -161,6 +161,14 @@ func Summary(skips []Skip) string {
 	return strings.Join(parts, " ")
 }
 
+// Record adds the moves to the record of a run that only reports them.
+func (p Plan) Record(run *state.Run) {
+	run.Skipped = len(p.Skips)
+	for _, move := range p.Moves {
+		run.Add(state.Outcome{Trip: move.Trip, Result: state.Planned})
+	}
+}
+
 // Log writes the plan's one line.
 func (p Plan) Log(log klog.Logger) {
 	log.Info("Planned", "moves", len(p.Moves), "skips", len(p.Skips), "reasons", Summary(p.Skips))

@@ -70,6 +70,15 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	return survey
 }
 
+// CountAway counts the VMs that are away, by reason.
+func (v *Survey) CountAway() map[string]int {
+	counts := map[string]int{}
+	for _, row := range v.Away {
+		counts[string(row.Reason)]++
+	}
+	return counts
+}
+
 func (s Skip) couldMove() bool {
 	return slices.Contains([]Reason{Stopped, Paused, ReportOnly, Queued}, s.Reason)
 }

@@ -68,6 +68,12 @@ func Basics(ctx context.Context, c *kube.Client) (*Snapshot, error) {
 	return r.s, nil
 }
 
+// Nodes reads only the nodes.
+func Nodes(ctx context.Context, c *kube.Client) (*Snapshot, error) {
+	r := &reader{client: c, s: New(c.Namespace)}
+	return r.s, listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
+}
+
 // Gather reads what the planner needs.
 func Gather(ctx context.Context, c *kube.Client, depth Depth) (*Snapshot, error) {
 	r := &reader{client: c, s: New(c.Namespace), depth: depth}

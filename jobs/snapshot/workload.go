@@ -149,13 +149,7 @@ func (s *Snapshot) Away() []*Workload {
 		}
 	}
 	for _, vmi := range s.VMIs {
-		w := Workload{ObjectMeta: &vmi.ObjectMeta, Node: vmi.Status.NodeName, VMI: vmi}
-		w.VM, w.VMIRS = ownerIn(s.VMs, names.KindVM, vmi), ownerIn(s.VMIRSs, names.KindVMIRS, vmi)
-		affinity := vmi.Spec.Affinity
-		if template := w.Template(); template != nil {
-			affinity = template.Spec.Affinity
-		}
-		consider(w, affinity)
+		consider(s.workloadOf(vmi))
 	}
 	for _, pod := range s.Pods {
 		if w := byVMI[vmiOf(pod)]; w != nil {
@@ -173,6 +167,29 @@ func (s *Snapshot) Away() []*Workload {
 		w.Migrations = MigrationsOf(w.VMI, w.Migrations)
 	}
 	return away
+}
+
+// workloadOf returns a VMI with its owner, and the affinity that says where home is.
+func (s *Snapshot) workloadOf(vmi *virtv1.VirtualMachineInstance) (Workload, *corev1.Affinity) {
+	w := Workload{ObjectMeta: &vmi.ObjectMeta, Node: vmi.Status.NodeName, VMI: vmi}
+	w.VM, w.VMIRS = ownerIn(s.VMs, names.KindVM, vmi), ownerIn(s.VMIRSs, names.KindVMIRS, vmi)
+	if template := w.Template(); template != nil {
+		return w, template.Spec.Affinity
+	}
+	return w, vmi.Spec.Affinity
+}
+
+// Homeless returns the VMIs in scope that prefer no existing node, sorted. It needs a Whole snapshot.
+func (s *Snapshot) Homeless() []Name {
+	ranker := s.Ranker()
+	var homeless []Name
+	for name, vmi := range s.VMIs {
+		if _, affinity := s.workloadOf(vmi); s.InScope(vmi.Namespace) && len(ranker.Rank(affinity)) == 0 {
+			homeless = append(homeless, name)
+		}
+	}
+	slices.SortFunc(homeless, CompareNames)
+	return homeless
 }
 
 // MigrationsOf drops the finished migrations of an earlier VMI of the same name, and sorts the

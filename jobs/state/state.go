@@ -111,8 +111,9 @@ type Move struct {
 	BootID    string              `json:"bootID"`
 	Requests  corev1.ResourceList `json:"requests,omitempty"`
 	StartedAt time.Time           `json:"startedAt"`
-	// AtHome counts the owner's running replicas that were home before a restart.
-	AtHome int `json:"atHome,omitempty"`
+	// Siblings counts the owner's other replicas before a restart, and AtHome those running at home.
+	Siblings int `json:"siblings,omitempty"`
+	AtHome   int `json:"atHome,omitempty"`
 }
 
 // Result is how a trip ended.

@@ -7,8 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,9 +17,7 @@ import (
 
 // Fetch reads the ConfigMap. If there is none, it returns an empty one.
 func Fetch(ctx context.Context, c *kube.Client) (*corev1.ConfigMap, error) {
-	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-		Namespace: c.Namespace, Name: names.State, Labels: map[string]string{names.ManagedBy: names.ManagedByUs},
-	}}
+	cm := &corev1.ConfigMap{ObjectMeta: c.OwnMeta(names.State)}
 	if err := c.Get(ctx, c.Own(names.State), cm); client.IgnoreNotFound(err) != nil {
 		return nil, fmt.Errorf("reading ConfigMap %s: %w", names.State, err)
 	}
@@ -41,8 +37,7 @@ func Load(ctx context.Context, c *kube.Client) (*State, error) {
 // both write it, so change may be called several times, each on a fresh copy.
 func Update(ctx context.Context, c *kube.Client, change func(*State)) (*State, error) {
 	var s *State
-	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	err := retry.OnError(wait.Backoff{Steps: 12, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 1}, raced, func() error {
+	err := retry.OnError(wait.Backoff{Steps: 12, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 1}, kube.Raced, func() error {
 		stored, err := Fetch(ctx, c)
 		if err != nil {
 			return err

@@ -1,0 +1,68 @@
+// Command failback brings KubeVirt VMs back to their home nodes. It is the CLI, the webhook and boot-watch.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"vmfailback.io/failback/jobs/kube"
+)
+
+// Exit codes.
+const (
+	exitFailure  = 1
+	exitBadInput = 2
+	exitProblems = 3
+)
+
+// exitError carries an exit code. With no error, all has been said already.
+type exitError struct {
+	code int
+	err  error
+}
+
+func (e exitError) Error() string { return kube.OneLine(e.err) }
+
+func badInput(err error) error { return exitError{exitBadInput, err} }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal kills.
+	os.Exit(execute(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := &app{in: in, out: out, errOut: errOut}
+	root := a.root()
+	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl failback"}
+	}
+	root.SetArgs(args[1:])
+	root.SetOut(out)
+	root.SetErr(errOut)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	exit, known := errors.AsType[exitError](err)
+	switch {
+	case known:
+	case a.started:
+		exit = exitError{exitFailure, err}
+	default: // Cobra refused the command line.
+		exit = exitError{exitBadInput, fmt.Errorf("%s; see `%s --help`", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())}
+	}
+	if exit.err != nil {
+		a.note("error: " + exit.Error())
+	}
+	return exit.code
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/rehome"
+	"vmfailback.io/failback/jobs/snapshot"
+)
+
+type homeFlags struct {
+	nodes                                     []string
+	selector                                  string
+	here, all, allNamespaces, replace, dryRun bool
+}
+
+func (a *app) setHome() *cobra.Command {
+	var f homeFlags
+	cmd := &cobra.Command{
+		Use:   "set-home ([vm/|vmirs/]NAME... | --all | -l SELECTOR) (--nodes NODE,... | --here)",
+		Short: "Write the preferred node affinity of VMs and replica sets",
+		Long: `Write the preferred node affinity of VMs and replica sets. Named nodes get the weights 100, 50, 25
+and so on. Required affinity is kept. No VM restarts, though KubeVirt may mark a VM RestartRequired:
+failback reads the template, so the new home holds at once.`,
+		Example: `  failback set-home db -n apps --nodes node-a,node-b
+  failback set-home --all -A --here    # every VM is home where it runs now`,
+		Annotations:       map[string]string{takesNamespace: ""},
+		ValidArgsFunction: a.completeVMs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if _, err := labels.Parse(f.selector); err != nil {
+				return fmt.Errorf("--selector: %w", err)
+			}
+			switch {
+			case (len(args) > 0) == (f.all || f.selector != ""):
+				return errors.New("name VMs, or else give --all or --selector")
+			case len(args) > 0 && f.allNamespaces:
+				return errors.New("a name needs a namespace, not --all-namespaces")
+			case (len(f.nodes) > 0) == f.here:
+				return errors.New("say where home is with either --nodes or --here")
+			}
+			return nil
+		},
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			return a.runSetHome(cmd.Context(), c, f, args)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.nodes, "nodes", nil, "Homes, best first")
+	flags.BoolVar(&f.here, "here", false, "Make each VM's present node its home")
+	flags.BoolVar(&f.all, "all", false, "Every VM and replica set in the namespace")
+	flags.StringVarP(&f.selector, "selector", "l", "", "The VMs and replica sets with these labels")
+	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
+	flags.BoolVar(&f.replace, "replace", false, "Also drop preferred terms that name no node, such as a zone")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "Only show what would be written")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("nodes", a.completeNodes))
+	return cmd
+}
+
+func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args []string) error {
+	s, err := snapshot.Nodes(ctx, c)
+	if err != nil {
+		return err
+	}
+	writer := &rehome.Writer{Client: c, Cluster: s, Replace: f.replace, DryRun: f.dryRun}
+	for _, name := range f.nodes {
+		node, err := s.NodeNamed(strings.TrimSpace(name))
+		if err != nil {
+			return badInput(err)
+		}
+		writer.Homes = append(writer.Homes, node)
+	}
+	if _, err := s.Ranker().Prefer(writer.Homes, nil); err != nil {
+		return badInput(err)
+	}
+	targets, err := a.findTargets(ctx, c, f, args)
+	if err != nil {
+		return err
+	}
+	failures := 0
+	for _, target := range targets {
+		homes, err := writer.Set(ctx, target)
+		if err != nil {
+			failures++
+			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, kube.OneLine(err)))
+			continue
+		}
+		var nodes []string
+		for _, node := range homes {
+			nodes = append(nodes, node.Name)
+		}
+		if err := a.say(fmt.Sprintf("%s %s: home is %s%s", target.Kind, target.Name, strings.Join(nodes, ", then "), dryRunSuffix(f.dryRun))); err != nil {
+			return err
+		}
+	}
+	if failures > 0 {
+		return fmt.Errorf("%d of %d were left as they were", failures, len(targets))
+	}
+	return nil
+}
+
+// findTargets resolves every name before anything is written.
+func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args []string) ([]rehome.Target, error) {
+	namespace, _, err := a.clientConfig().Namespace()
+	if err != nil {
+		return nil, err
+	}
+	if f.allNamespaces {
+		namespace = ""
+	}
+	if len(args) == 0 {
+		targets, err := rehome.Find(ctx, c, "", kube.Query{Namespace: namespace, LabelSelector: f.selector})
+		if err == nil && len(targets) == 0 {
+			err = badInput(errors.New("no VM or replica set matches; check --namespace and --selector"))
+		}
+		return targets, err
+	}
+	var targets []rehome.Target
+	for _, arg := range args {
+		kind, name, err := splitTarget(arg)
+		if err != nil {
+			return nil, badInput(err)
+		}
+		switch found, err := rehome.Find(ctx, c, kind, kube.Query{Namespace: namespace, Name: name}); {
+		case err != nil:
+			return nil, err
+		case len(found) == 0:
+			return nil, badInput(fmt.Errorf("there is no VM or replica set %q in namespace %s; a VMI's own affinity cannot be changed, so name its owner", name, namespace))
+		case len(found) > 1:
+			return nil, badInput(fmt.Errorf("%q is both a VM and a replica set; write vm/%[1]s or vmirs/%[1]s", name))
+		default:
+			targets = append(targets, found[0])
+		}
+	}
+	return targets, nil
+}
+
+func splitTarget(arg string) (kind, name string, err error) {
+	prefix, name, hasKind := strings.Cut(arg, "/")
+	prefix, _, _ = strings.Cut(strings.ToLower(prefix), ".")
+	switch {
+	case !hasKind && arg != "":
+		return "", arg, nil
+	case name == "":
+	case prefix == "vm", prefix == "vms", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVM):
+		return names.KindVM, name, nil
+	case prefix == "vmirs", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMIRS):
+		return names.KindVMIRS, name, nil
+	}
+	return "", "", fmt.Errorf("%q is not NAME, vm/NAME or vmirs/NAME; give the namespace with -n", arg)
+}

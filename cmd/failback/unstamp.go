@@ -1,0 +1,44 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	batchv1 "k8s.io/api/batch/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/stamp"
+)
+
+func (a *app) unstamp() *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:     "unstamp",
+		Short:   "Remove the stamps that failback added, and no others; no VM restarts",
+		Example: "  kubectl delete -k kustomize/overlays/default && failback unstamp",
+		Args:    cobra.NoArgs,
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+			if c.Get(cmd.Context(), c.Own(names.BootWatch), &batchv1.CronJob{}) == nil {
+				a.note("warning: failback is still installed, so it will stamp the VMs in scope again")
+			}
+			var opts []client.PatchOption
+			if dryRun {
+				opts = append(opts, client.DryRunAll)
+			}
+			result, err := stamp.Backfill(cmd.Context(), c, nil, opts...)
+			return errors.Join(a.say(fmt.Sprintf("%d objects unstamped%s", result.Unstamped, dryRunSuffix(dryRun))), err)
+		}),
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Only count them")
+	return cmd
+}
+
+func dryRunSuffix(dryRun bool) string {
+	if dryRun {
+		return " (dry run)"
+	}
+	return ""
+}

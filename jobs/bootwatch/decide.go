@@ -1,0 +1,60 @@
+package bootwatch
+
+import (
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/plan"
+	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
+)
+
+// decision is what a survey calls for.
+type decision struct {
+	// start is the trigger of the Job to start, or "".
+	start state.Trigger
+	// serves lists the returns that an operator's own policy is run for.
+	serves   []string
+	verdicts map[string]verdict
+}
+
+type verdict struct {
+	plan.Preflight
+	// ends says that the return is no longer owed, and expired that this is only because retryFor ran out.
+	ends, expired bool
+}
+
+// decide is the read-only pre-flight of the given owed nodes. The Job, if there is one, has finished.
+func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], job *batchv1.Job) decision {
+	d := decision{verdicts: map[string]verdict{}}
+	active := acting(s) && s.Settings.Mode == config.Active
+	ownPolicy := active && s.Settings.Policy != nil
+	// With fewer nodes the descheduler does nothing, and says that it succeeded.
+	canRun := s.ReadyNodes() >= 2
+	for _, name := range sets.List(nodes) {
+		owed, v := s.State.Nodes[name].Owed, verdict{Preflight: survey.Preflight(name)}
+		switch {
+		case !ownPolicy:
+		case trigger.Served(job, name, owed):
+			v.Verdict = plan.NothingToDo
+		case v.Gate.Open && canRun:
+			v.Verdict, d.serves = plan.Proceed, append(d.serves, name)
+		default:
+			v.Verdict = plan.Wait
+		}
+		busy := active && v.Verdict == plan.Proceed || s.State.Expects(name)
+		v.expired = v.Verdict != plan.NothingToDo && !busy && owed.Spent >= s.Settings.RetryFor
+		v.ends = v.Verdict == plan.NothingToDo || v.expired
+		d.verdicts[name] = v
+	}
+	switch {
+	case !canRun:
+	case ownPolicy && (len(d.serves) > 0 || periodic(s)), active && !ownPolicy && len(survey.Due.Moves) > 0:
+		d.start = state.Return
+	case len(s.State.InFlight) > 0:
+		d.start = state.FollowUp
+	}
+	return d
+}

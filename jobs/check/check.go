@@ -1,0 +1,83 @@
+// Package check proves that an install works, and says how to mend what does not. It changes nothing.
+package check
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/snapshot"
+)
+
+// Status is how a check came out.
+type Status string
+
+// The statuses. A warning is something that may be intended.
+const (
+	OK      Status = "ok"
+	Warning Status = "warning"
+	Failed  Status = "failed"
+)
+
+// Result is one check's finding.
+type Result struct {
+	Name    string `json:"name"`
+	Status  Status `json:"status"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+const reapply = "Run `kubectl apply -k` again."
+
+type checker struct {
+	client *kube.Client
+	s      *snapshot.Snapshot
+}
+
+// Run makes every check. It returns an error only if the cluster cannot be read at all.
+func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
+	s, err := snapshot.Gather(ctx, c, snapshot.Whole)
+	if err != nil {
+		return nil, err
+	}
+	k := checker{c, s}
+	var results []Result
+	for _, check := range []struct {
+		name string
+		run  func(context.Context) Result
+	}{
+		{"settings", k.settings}, {"state", k.state}, {"certificate", k.certificate}, {"stamping", k.stamping}, {"rbac", k.rbac},
+		{"boot-watch", k.bootWatch}, {"job", k.job}, {"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"other-deschedulers", k.otherDeschedulers},
+	} {
+		result := check.run(ctx)
+		result.Name = check.name
+		results = append(results, result)
+	}
+	return results, ctx.Err()
+}
+
+func ok(message string) Result { return Result{Status: OK, Message: message} }
+func warn(message, remedy string) Result {
+	return Result{Status: Warning, Message: message, Remedy: remedy}
+}
+func failed(message, remedy string) Result {
+	return Result{Status: Failed, Message: message, Remedy: remedy}
+}
+
+func unreadable(err error) Result {
+	return failed(kube.OneLine(err), "If it is missing, run `kubectl apply -k` again. If it is forbidden, check as a cluster administrator.")
+}
+
+// some names the first few of a list.
+func some[T any](items []T) string {
+	const most = 3
+	var parts []string
+	for _, item := range items[:min(len(items), most)] {
+		parts = append(parts, fmt.Sprint(item))
+	}
+	if len(items) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(items)-most))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,66 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/snapshot"
+)
+
+func (k checker) kubeVirt(context.Context) Result {
+	if why := cmp.Or(k.s.Unread.KubeVirt, k.s.Unread.MigrationCRD); why != "" {
+		return unreadable(errors.New(why))
+	}
+	if k.s.KubeVirt == nil {
+		return warn("it is not installed", "Install KubeVirt v1.6 or later.")
+	}
+	running := cmp.Or(k.s.KubeVirt.Status.ObservedKubeVirtVersion, "of an unknown version")
+	if v, err := version.ParseGeneric(running); k.s.CannotAim || err == nil && v.LessThan(version.MajorMinor(1, 6)) {
+		return failed("KubeVirt "+running+" can neither aim a migration nor pass a stamp to a running VM", "Upgrade KubeVirt to v1.6 or later.")
+	}
+	return ok("KubeVirt " + running + " can aim a migration")
+}
+
+func (k checker) homes(context.Context) Result {
+	if homeless := k.s.Homeless(); len(homeless) > 0 {
+		return warn(fmt.Sprintf("VMs that prefer no node are never moved: %s", some(homeless)), "Run `failback set-home`.")
+	}
+	return ok("every running VM in scope has one")
+}
+
+func (k checker) otherDeschedulers(ctx context.Context) Result {
+	var others []string
+	note := func(kind string, object metav1.Object, pod corev1.PodSpec) {
+		if object.GetNamespace() != k.client.Namespace && metav1.GetControllerOf(object) == nil && slices.ContainsFunc(pod.Containers, isDescheduler) {
+			others = append(others, kind+" "+snapshot.NameOf(object).String())
+		}
+	}
+	err := errors.Join(
+		kube.Each(ctx, k.client, &appsv1.DeploymentList{}, func(d *appsv1.Deployment) {
+			note("Deployment", &metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name}, d.Spec.Template.Spec) // An operator may own it.
+		}),
+		kube.Each(ctx, k.client, &batchv1.CronJobList{}, func(c *batchv1.CronJob) { note("CronJob", c, c.Spec.JobTemplate.Spec.Template.Spec) }),
+		kube.Each(ctx, k.client, &batchv1.JobList{}, func(j *batchv1.Job) { note("Job", j, j.Spec.Template.Spec) }))
+	switch {
+	case err != nil:
+		return unreadable(err)
+	case len(others) > 0:
+		return warn("the stamp lets these evict VMs too: "+some(others), "Keep the namespaces in scope out of their policies, or remove them.")
+	}
+	return ok("none was found")
+}
+
+func isDescheduler(c corev1.Container) bool {
+	return strings.Contains(c.Image+" "+c.Name+" "+strings.Join(c.Command, " "), "descheduler")
+}

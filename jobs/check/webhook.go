@@ -1,0 +1,79 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/gates"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/names"
+)
+
+var certificates = schema.GroupVersionResource{Group: "cert-manager.io", Version: "v1", Resource: "certificates"}
+
+// certificate is the part of cert-manager's that is judged. Its own API types would grow the webhook's binary.
+type certificate struct {
+	Spec struct {
+		DNSNames []string `json:"dnsNames"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []metav1.Condition `json:"conditions"`
+		NotAfter   time.Time          `json:"notAfter"`
+	} `json:"status"`
+}
+
+func (k checker) certificate(ctx context.Context) Result {
+	const expiresSoon = 14 * 24 * time.Hour
+	cert, err := kube.GetJSON[certificate](ctx, k.client, kube.Query{Resource: certificates, Namespace: k.client.Namespace}, names.Webhook)
+	if err != nil {
+		return failed(kube.OneLine(err), "Install cert-manager, then run `kubectl apply -k` again.")
+	}
+	hooks := &admissionv1.MutatingWebhookConfiguration{}
+	if err := k.client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks); err != nil {
+		return unreadable(err)
+	}
+	describe := fmt.Sprintf("See that cert-manager runs, and read `kubectl -n %s describe certificate %s`.", k.client.Namespace, names.Webhook)
+	host, left := fmt.Sprintf("%s.%s.svc", names.Webhook, k.client.Namespace), time.Until(cert.Status.NotAfter)
+	switch {
+	case !slices.Contains(cert.Spec.DNSNames, host):
+		return failed("it is not for "+host, "An overlay that changes the namespace must list kustomize/wiring under transformers.")
+	case !slices.ContainsFunc(cert.Status.Conditions, func(c metav1.Condition) bool { return c.Type == "Ready" && c.Status == metav1.ConditionTrue }):
+		return failed("it is not Ready", describe)
+	case left <= 0:
+		return failed("it expired at "+gates.Format(cert.Status.NotAfter), describe)
+	case slices.ContainsFunc(hooks.Webhooks, func(w admissionv1.MutatingWebhook) bool { return len(w.ClientConfig.CABundle) == 0 }):
+		return failed("its CA has not been injected into the webhook configuration", "See that cert-manager's cainjector runs.")
+	case left < expiresSoon:
+		return warn("it expires at "+gates.Format(cert.Status.NotAfter), describe)
+	}
+	return ok("it is valid until " + gates.Format(cert.Status.NotAfter))
+}
+
+// stamping creates a VMI in a dry run, because a webhook that fails open hides its own faults.
+func (k checker) stamping(ctx context.Context) Result {
+	scope := sets.List(k.s.Scope())
+	if len(scope) == 0 {
+		return warn("no namespace is in scope, so it cannot be tried", "Run `kubectl label namespace NAME "+names.Enabled+"=true`.")
+	}
+	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: metav1.ObjectMeta{Namespace: scope[0], GenerateName: "failback-check-"}}
+	vmi.Spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("128Mi")}
+	if err := k.client.Create(ctx, vmi, client.DryRunAll); err != nil {
+		return failed("a dry-run VMI was refused: "+kube.OneLine(err), "See that KubeVirt runs, and that you may create VMIs in "+scope[0]+".")
+	}
+	if vmi.Annotations[names.Evict] != "true" {
+		return failed("a dry-run VMI in "+scope[0]+" was not stamped",
+			fmt.Sprintf("Read `kubectl -n %s describe deployment %s`, and see that the API server can reach its port 9443.", k.client.Namespace, names.Webhook))
+	}
+	return ok("a dry-run VMI in " + scope[0] + " was stamped")
+}

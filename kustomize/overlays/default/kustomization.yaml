@@ -1,0 +1,17 @@
+# Looks after the namespaces labelled vmfailback.io/enabled=true, by live migration only.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: failback-system
+resources:
+- ../../../manifests
+patches:
+- patch: |-
+    apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: failback-config
+      namespace: failback-system
+    data:
+      kubernetes.vmi.deschedule.events: boot
+transformers:
+- ../../wiring

@@ -1,0 +1,77 @@
+# Every webhook fails open, and no request matches two of them: a VM starts within two seconds
+# whatever has become of failback.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: failback-webhook
+  annotations:
+    cert-manager.io/inject-ca-from: failback-system/failback-webhook
+webhooks:
+- name: stamp.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /stamp}
+  namespaceSelector:
+    matchExpressions:
+    - {key: vmfailback.io/enabled, operator: NotIn, values: ["false"]}
+  rules:
+  - apiGroups: [kubevirt.io]
+    apiVersions: [v1]
+    operations: [CREATE]
+    resources: [virtualmachineinstances]
+    scope: Namespaced
+  - apiGroups: [kubevirt.io]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    resources: [virtualmachines, virtualmachineinstancereplicasets]
+    scope: Namespaced
+# A VMI has no status subresource, so KubeVirt updates it all the time. Only a change of annotations matters here.
+- name: restamp.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /stamp}
+  namespaceSelector:
+    matchExpressions:
+    - {key: vmfailback.io/enabled, operator: NotIn, values: ["false"]}
+  rules:
+  - apiGroups: [kubevirt.io]
+    apiVersions: [v1]
+    operations: [UPDATE]
+    resources: [virtualmachineinstances]
+    scope: Namespaced
+  matchConditions:
+  - name: annotations-changed
+    expression: object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: failback-webhook
+  annotations:
+    cert-manager.io/inject-ca-from: failback-system/failback-webhook
+webhooks:
+- name: settings.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /settings}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: In, values: [failback-system]}
+  rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    resources: [configmaps]
+    scope: Namespaced
+  matchConditions:
+  - name: is-the-settings
+    expression: request.?name.orValue('') == 'failback-config'

@@ -1,0 +1,8 @@
+# docs/settings.md lists every key. Never set mode here or in an overlay: an apply would undo a pause.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: failback-config
+data:
+  schedule: "* * * * *"
+  timeZone: UTC

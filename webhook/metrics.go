@@ -1,0 +1,104 @@
+package webhook
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+
+	"vmfailback.io/failback/jobs/plan"
+	"vmfailback.io/failback/jobs/state"
+)
+
+var (
+	vmsAway       = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
+	movesTotal    = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
+	toHome        = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
+	returnsOwed   = prometheus.NewDesc("failback_returns_owed", "Nodes whose return has not been served to the end.", nil, nil)
+	lastSuccess   = prometheus.NewDesc("failback_boot_watch_last_success_timestamp_seconds", "When boot-watch last succeeded, or 0.", nil, nil)
+	nextDue       = prometheus.NewDesc("failback_boot_watch_next_due_timestamp_seconds", "The first tick after the last success, or 0.", nil, nil)
+	settingsValid = prometheus.NewDesc("failback_settings_valid", "1 if failback-config is good, else 0.", nil, nil)
+	certExpiry    = prometheus.NewDesc("failback_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
+)
+
+// metrics reports the counts that boot-watch and the Job have stored: those two do not live long enough to be scraped.
+type metrics struct {
+	cluster *cluster
+	certs   *certwatcher.CertWatcher
+	latency *prometheus.HistogramVec
+}
+
+func newMetrics(cl *cluster, certs *certwatcher.CertWatcher) *metrics {
+	return &metrics{cl, certs, prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "failback_admission_duration_seconds", Help: "Time spent on one admission request.", Buckets: prometheus.ExponentialBuckets(0.0001, 3, 10),
+	}, []string{"webhook"})}
+}
+
+func (m *metrics) handler() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, m.latency, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
+}
+
+func (m *metrics) timed(webhook string, next http.Handler) http.Handler {
+	observer := m.latency.WithLabelValues(webhook)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer prometheus.NewTimer(observer).ObserveDuration()
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Describe sends nothing, because the stored series come and go with the state.
+func (*metrics) Describe(chan<- *prometheus.Desc) {}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	timestamp := func(desc *prometheus.Desc, t time.Time) { gauge(desc, float64(max(0, t.Unix()))) }
+	if cert, err := m.certs.GetCertificate(nil); err == nil && cert != nil && cert.Leaf != nil {
+		timestamp(certExpiry, cert.Leaf.NotAfter)
+	}
+	valid := 1.0
+	if m.cluster.settingsBad.Load() {
+		valid = 0
+	}
+	gauge(settingsValid, valid)
+
+	st := m.cluster.state.Load()
+	if st == nil {
+		timestamp(lastSuccess, time.Time{})
+		timestamp(nextDue, time.Time{})
+		return
+	}
+	due := st.SucceededAt
+	if settings := m.cluster.settings.Load(); settings != nil && !due.IsZero() {
+		due = settings.NextTick(due)
+	}
+	timestamp(lastSuccess, st.SucceededAt)
+	timestamp(nextDue, due)
+	owed := 0
+	for _, node := range st.Nodes {
+		if node.Owed != nil {
+			owed++
+		}
+	}
+	gauge(returnsOwed, float64(owed))
+	// Zeros are sent too, so that an alert sees the first increase.
+	for _, reason := range plan.Reasons() {
+		gauge(vmsAway, float64(st.Counts.Away[string(reason)]), string(reason))
+	}
+	for _, method := range []state.Method{state.Migrate, state.Restart} {
+		for _, result := range []state.Result{state.Succeeded, state.Failed} {
+			out <- prometheus.MustNewConstMetric(movesTotal, prometheus.CounterValue, float64(st.Counts.Moves[method][result]), string(method), string(result))
+		}
+	}
+	buckets := map[float64]uint64{}
+	for bound, count := range st.Counts.ToHome.Buckets {
+		buckets[float64(bound)] = count
+	}
+	out <- prometheus.MustNewConstHistogram(toHome, st.Counts.ToHome.Count, st.Counts.ToHome.Sum, buckets)
+}
