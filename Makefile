@@ -1,0 +1,82 @@
+# Every build shares these flags, and so one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+DEFAULT_IMAGE := localhost/failback:dev
+IMAGE ?= $(DEFAULT_IMAGE)
+OVERLAY ?= default
+ARCHES ?= amd64 arm64
+CLI_PLATFORMS ?= linux-amd64 linux-arm64 darwin-arm64 windows-amd64
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || command -v podman || command -v buildah)
+KUBECTL ?= kubectl
+LINT_VERSION := 2.12.2
+GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION))
+FUZZTIME ?= 30s
+
+upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
+ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
+lab = go run ./test/lab/cmd/lab
+
+.PHONY: help build lint test unit fuzz bench demo lab-up lab-down image deploy dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build failback, kubectl-failback and descheduler into bin/
+	go build -ldflags '$(ldflags)' -o bin/ ./cmd/...
+	ln -sf failback bin/kubectl-failback
+
+lint: ## Run go vet and golangci-lint on both modules
+	go vet ./...
+	$(GOLANGCI_LINT) run
+	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
+
+test: unit ## Run the unit tests, then the tests in the lab
+	@$(lab) prepare
+	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
+
+unit: ## Run the tests that need no cluster
+	go test ./cmd/... ./jobs/... ./webhook/...
+
+fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' jobs webhook | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
+
+bench: ## Measure failback beside its peers; ROWS=a,b picks rows
+	@go run ./test/bench -rows '$(ROWS)'
+
+demo: ## Lose a node in the lab, and watch its VMs come home
+	@$(lab) demo
+
+lab-up: ## Start a lab with failback installed, and print its KUBECONFIG
+	@$(lab) up
+
+lab-down: ## Stop that lab
+	@$(lab) down
+
+image: ## Build IMAGE for ARCHES as dist/failback-image.tar, with docker, podman or buildah
+	@test -n '$(BUILDER)' || { echo 'make image needs a running docker, podman or buildah' >&2; exit 1; }
+	for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch go build -ldflags '$(ldflags)' -o dist/image/linux-$$arch/ ./cmd/... || exit; done
+	sh cmd/image.sh '$(BUILDER)' '$(IMAGE)' '$(ARCHES)' dist/image dist/failback-image.tar
+	rm -r dist/image
+
+# $(call render,OVERLAY) prints an overlay with IMAGE in it.
+render = $(KUBECTL) kustomize kustomize/overlays/$(1) | sed 's|image: $(DEFAULT_IMAGE)$$|image: $(IMAGE)|'
+
+deploy: ## Install OVERLAY with IMAGE on the current cluster
+	$(call render,$(OVERLAY)) | $(KUBECTL) apply -f -
+
+dist: ## Write the CLI archives, an install.yaml for each overlay, and checksums into dist/
+	@command -v $(KUBECTL) >/dev/null || { echo 'make dist needs kubectl; set KUBECTL if it is not on PATH' >&2; exit 1; }
+	rm -rf dist/cli dist/failback_* && mkdir -p dist
+	for platform in $(CLI_PLATFORMS); do \
+		export GOOS=$${platform%-*} GOARCH=$${platform#*-}; exe=$$(go env GOEXE); \
+		go build -ldflags '$(ldflags)' -o dist/cli/ ./cmd/failback && ln dist/cli/failback$$exe dist/cli/kubectl-failback$$exe && \
+		tar -czf dist/failback_$(VERSION)_$${GOOS}_$$GOARCH.tar.gz -C dist/cli failback$$exe kubectl-failback$$exe && rm -r dist/cli || exit; done
+	for overlay in $(notdir $(wildcard kustomize/overlays/*)); do \
+		mkdir -p dist/$$overlay && $(call render,$$overlay) > dist/$$overlay/install.yaml && test -s dist/$$overlay/install.yaml || exit; done
+	cd dist && $$(command -v sha256sum || echo shasum -a 256) $$(ls *.tar* */install.yaml) > checksums.txt
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist

@@ -1,0 +1,138 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"vmfailback.io/failback/test/lab/process"
+	"vmfailback.io/failback/test/lab/sim"
+)
+
+const apiServer = "kube-apiserver"
+
+func (l *Lab) path(name string) string { return filepath.Join(l.Dir, name) }
+func (l *Lab) routerSocket() string    { return l.path("router.sock") }
+
+func (l *Lab) credentials(context.Context) error {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		return err
+	}
+	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	l.address = process.FreeAddress()
+	l.Config = &rest.Config{Host: "https://" + l.address, BearerToken: rand.Text(), QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: certificate}}
+	egress := `{"apiVersion":"apiserver.k8s.io/v1beta1","kind":"EgressSelectorConfiguration","egressSelections":[
+		{"name":"cluster","connection":{"proxyProtocol":"HTTPConnect","transport":{"uds":{"udsName":%q}}}}]}`
+	for name, content := range map[string][]byte{
+		"tls.crt": certificate, "tls.key": key, "signing.key": signingKey,
+		"tokens.csv":  []byte(l.Config.BearerToken + ",admin,admin,system:masters\n"),
+		"egress.json": fmt.Appendf(nil, egress, l.routerSocket()),
+	} {
+		if err := os.WriteFile(l.path(name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	return sim.WriteKubeconfig(l.Kubeconfig, l.Config)
+}
+
+func (l *Lab) start(dir, program string, args ...string) error {
+	p, err := process.Start(l.path(program+".log"), []string{"KUBECONFIG=" + l.Kubeconfig}, filepath.Join(dir, program), args...)
+	if err == nil {
+		l.processes[program] = p
+	}
+	return err
+}
+
+func (l *Lab) startEtcd(ctx context.Context) error {
+	clients, peers := process.FreeAddress(), "http://"+process.FreeAddress()
+	l.etcd = "http://" + clients
+	err := l.start(l.Helpers, "etcd", "--data-dir="+l.path("etcd"), "--unsafe-no-fsync", "--log-level=warn", "--quota-backend-bytes=8589934592",
+		"--listen-client-urls="+l.etcd, "--advertise-client-urls="+l.etcd,
+		"--listen-peer-urls="+peers, "--initial-advertise-peer-urls="+peers, "--initial-cluster=default="+peers)
+	if err != nil {
+		return err
+	}
+	return l.untilUp(ctx, "etcd", func() error {
+		connection, err := net.Dial("tcp", clients)
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	})
+}
+
+// untilUp gives up at once if the program exits.
+func (l *Lab) untilUp(ctx context.Context, program string, probe func() error) error {
+	p := l.processes[program]
+	err := Until(ctx, program+" is up", func() (bool, error) {
+		if p.State() != nil {
+			return true, nil
+		}
+		return true, probe()
+	})
+	if err != nil || p.State() != nil {
+		return errors.Join(err, fmt.Errorf("%s did not come up; its log ends:\n%s", program, p.Tail()))
+	}
+	return nil
+}
+
+// StartAPIServer starts the API server, again after KillAPIServer.
+func (l *Lab) StartAPIServer(ctx context.Context) error {
+	_, port, _ := strings.Cut(l.address, ":")
+	args := []string{
+		"--etcd-servers=" + l.etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16", "--egress-selector-config-file=" + l.path("egress.json"),
+		"--tls-cert-file=" + l.path("tls.crt"), "--tls-private-key-file=" + l.path("tls.key"), "--cert-dir=" + l.Dir,
+		"--authorization-mode=RBAC", "--token-auth-file=" + l.path("tokens.csv"), "--service-account-issuer=https://" + l.address,
+		"--service-account-key-file=" + l.path("signing.key"), "--service-account-signing-key-file=" + l.path("signing.key"),
+		"--enable-admission-plugins=PodNodeSelector,OwnerReferencesPermissionEnforcement",
+		"--default-not-ready-toleration-seconds=2", "--default-unreachable-toleration-seconds=2",
+	}
+	if l.options.StoreOnly {
+		// No controller is there to make ServiceAccounts or to lift a new node's taint. The benchmark has a policy for a peer.
+		args = append(args, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+			"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+	}
+	if err := l.start(l.Kubernetes, apiServer, args...); err != nil {
+		return err
+	}
+	clientset, err := kubernetes.NewForConfig(l.Config)
+	if err != nil {
+		return err
+	}
+	return l.untilUp(ctx, apiServer, func() error { return clientset.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() })
+}
+
+// KillAPIServer kills the API server. Its data stays in etcd.
+func (l *Lab) KillAPIServer() { l.processes[apiServer].Kill() }
+
+// KillCertManager kills cert-manager for good.
+func (l *Lab) KillCertManager() { l.processes["certmanager"].Kill() }
+
+func (l *Lab) startControllers(context.Context) error {
+	common := []string{"--kubeconfig=" + l.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"}
+	return errors.Join(
+		l.start(l.Kubernetes, "kube-scheduler", common...),
+		l.start(l.Kubernetes, "kube-controller-manager", append(common,
+			"--controllers=cronjob,job,deployment,replicaset,daemonset,disruption,garbagecollector,namespace,serviceaccount,podgc,"+
+				"nodelifecycle,taint-eviction-controller,persistentvolume-binder,pvc-protection,pv-protection",
+			"--node-monitor-period=1s", "--node-eviction-rate=10", "--pvclaimbinder-sync-period=1s",
+			"--node-monitor-grace-period="+cmp.Or(l.options.NodeGrace, 8*time.Second).String())...),
+		l.start(l.Helpers, "certmanager"))
+}

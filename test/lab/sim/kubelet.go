@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/test/fixture"
+)
+
+const leaseEvery = 1500 * time.Millisecond
+
+type boot struct {
+	id, rebootMark string
+	off            bool
+}
+
+type podState struct {
+	bootID    string
+	startedAt time.Time
+	stopping  bool
+	// container is nil for a pod that is only simulated.
+	container *Container
+}
+
+func (s *Sim) renewLeases(ctx context.Context) {
+	var nodes corev1.NodeList
+	if s.client.List(ctx, &nodes) != nil {
+		return
+	}
+	for _, node := range nodes.Items {
+		if lease := (&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: node.Name}}); powered(&node) {
+			_, _ = controllerutil.CreateOrUpdate(ctx, s.client, lease, func() error { // The next round tries again.
+				lease.Spec.RenewTime = new(metav1.NowMicro())
+				return nil
+			})
+		}
+	}
+}
+
+// syncNode reports a boot as a kubelet does: a new boot ID, and a new Ready time only if the node was seen down.
+func (s *Sim) syncNode(ctx context.Context, _ *world, node *corev1.Node) error {
+	b, known := s.boots[node.UID]
+	switch mark := node.Annotations[Reboot]; {
+	case !known:
+		b = boot{id: node.Status.NodeInfo.BootID, rebootMark: mark, off: !powered(node)}
+	case !powered(node):
+		b.off = true
+	case b.off || b.rebootMark != mark:
+		b = boot{id: string(uuid.NewUUID()), rebootMark: mark}
+	}
+	s.boots[node.UID] = b
+	ready, _ := kube.NodeReady(node)
+	if b.off || ready && node.Status.NodeInfo.BootID == b.id {
+		return nil
+	}
+	if node.Status.NodeInfo.BootID = b.id; !ready {
+		now := metav1.Now()
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now, LastHeartbeatTime: now}}
+	}
+	return s.client.Status().Update(ctx, node)
+}
+
+func (s *Sim) syncPods(ctx context.Context, w *world) error {
+	for uid := range s.pods {
+		if !slices.ContainsFunc(w.pods.Items, func(p corev1.Pod) bool { return p.UID == uid }) {
+			s.forget(uid)
+		}
+	}
+	return each(ctx, w, w.pods.Items, s.syncPod)
+}
+
+func (s *Sim) forget(uid types.UID) {
+	if state := s.pods[uid]; state != nil && state.container != nil {
+		state.container.stop()
+	}
+	delete(s.pods, uid)
+	s.shared.Lock()
+	defer s.shared.Unlock()
+	delete(s.endpoints, uid)
+}
+
+func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
+	node, state := w.node(pod.Spec.NodeName), s.pods[pod.UID]
+	if node == nil {
+		return nil
+	}
+	b := s.boots[node.UID]
+	lost := state != nil && (b.off || state.bootID != b.id)
+	if lost && state.container != nil {
+		state.container.stop()
+	}
+	switch {
+	case b.off, stalled(node, PodStatus):
+		return nil
+	case kube.PodEnded(pod) && pod.DeletionTimestamp != nil, state == nil && pod.DeletionTimestamp != nil:
+		return s.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
+	case kube.PodEnded(pod):
+		return nil
+	case lost && (pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.DeletionTimestamp != nil):
+		return s.endPod(ctx, pod, unknownExit)
+	case lost, state == nil:
+		return s.startPod(ctx, pod, node, b.id)
+	case state.container != nil:
+		return s.syncContainer(ctx, pod, state)
+	case pod.DeletionTimestamp != nil:
+		return s.endPod(ctx, pod, 0) // A guest shuts down cleanly.
+	}
+	return s.reportRunning(ctx, pod, state, simulatedReady(pod, node))
+}
+
+const unknownExit = 255
+
+func simulatedReady(pod *corev1.Pod, node *corev1.Node) bool {
+	return pod.Labels[virtv1.AppLabel] != snapshot.VirtHandler || !stalled(node, Handler)
+}
+
+func (s *Sim) startPod(ctx context.Context, pod *corev1.Pod, node *corev1.Node, bootID string) error {
+	s.forget(pod.UID)
+	state := &podState{bootID: bootID, startedAt: time.Now()}
+	if runsForReal(pod) {
+		var err error
+		if state.container, err = s.startContainer(ctx, pod); err != nil {
+			return err // Like a missing Secret, this leaves the pod Pending.
+		}
+	}
+	s.pods[pod.UID] = state
+	return s.reportRunning(ctx, pod, state, state.container == nil && simulatedReady(pod, node))
+}
+
+func (s *Sim) syncContainer(ctx context.Context, pod *corev1.Pod, state *podState) error {
+	c := state.container
+	switch ended := c.State(); {
+	case ended != nil && (pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.DeletionTimestamp != nil):
+		c.stop()
+		return s.endPod(ctx, pod, ended.ExitCode()&unknownExit)
+	case ended != nil && time.Since(state.startedAt) > time.Second:
+		s.forget(pod.UID)
+		return nil
+	case pod.DeletionTimestamp != nil && !state.stopping:
+		state.stopping = true
+		c.Signal(syscall.SIGTERM)
+	case pod.DeletionTimestamp != nil && time.Now().After(pod.DeletionTimestamp.Time):
+		c.Kill()
+	}
+	ready := !state.stopping && c.ready(ctx)
+	s.shared.Lock()
+	if delete(s.endpoints, pod.UID); ready {
+		s.endpoints[pod.UID] = c
+	}
+	s.shared.Unlock()
+	if err := c.refreshMounts(ctx, s.client); err != nil {
+		return err
+	}
+	return s.reportRunning(ctx, pod, state, ready)
+}
+
+func (s *Sim) reportRunning(ctx context.Context, pod *corev1.Pod, state *podState, ready bool) error {
+	reported, _ := kube.PodReady(pod)
+	if pod.Status.StartTime != nil && pod.Status.StartTime.Unix() == state.startedAt.Unix() && (reported == ready || pod.DeletionTimestamp != nil) {
+		return nil
+	}
+	pod.Status = fixture.RunningStatus(pod, state.startedAt, ready)
+	return s.client.Status().Update(ctx, pod)
+}
+
+func (s *Sim) endPod(ctx context.Context, pod *corev1.Pod, exitCode int) error {
+	now := time.Now()
+	if pod.Status = fixture.RunningStatus(pod, now, false); exitCode == 0 {
+		pod.Status.Phase = corev1.PodSucceeded
+	} else {
+		pod.Status.Phase = corev1.PodFailed
+	}
+	pod.Status.InitContainerStatuses = nil
+	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{
+		Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(exitCode), FinishedAt: metav1.NewTime(now)},
+	}
+	return s.client.Status().Update(ctx, pod)
+}

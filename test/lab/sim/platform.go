@@ -1,0 +1,104 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/snapshot"
+)
+
+// Where KubeVirt and Longhorn are installed.
+const (
+	KubeVirtNamespace = "kubevirt"
+	LonghornNamespace = "longhorn-system"
+)
+
+// syncPlatform does the work of KubeVirt's and Longhorn's daemons, on the nodes where their pods have started.
+func (s *Sim) syncPlatform(ctx context.Context, w *world) error {
+	return errors.Join(s.syncAvailable(ctx), each(ctx, w, w.pods.Items, func(ctx context.Context, w *world, pod *corev1.Pod) error {
+		node, state := w.node(pod.Spec.NodeName), s.pods[pod.UID]
+		switch {
+		case !powered(node) || state == nil || state.bootID != s.boots[node.UID].id:
+			return nil
+		case pod.Labels[virtv1.AppLabel] == snapshot.VirtHandler:
+			return s.beat(ctx, node)
+		case pod.Labels["app"] == "longhorn-manager":
+			return errors.Join(s.syncLonghornNode(ctx, node), s.syncCSINode(ctx, node))
+		}
+		return nil
+	}))
+}
+
+// beat runs every second, where the real one takes a minute or two.
+func (s *Sim) beat(ctx context.Context, node *corev1.Node) error {
+	now := time.Now().UTC().Format(time.RFC3339)
+	if stalled(node, Heartbeat) || node.Annotations[virtv1.VirtHandlerHeartbeat] == now {
+		return nil
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"},"annotations":{%q:%q}}}`, virtv1.NodeSchedulable, virtv1.VirtHandlerHeartbeat, now)
+	return s.client.Patch(ctx, node, client.RawPatch(types.MergePatchType, patch))
+}
+
+// syncAvailable makes KubeVirt unavailable while any virt-handler that should run is not ready.
+func (s *Sim) syncAvailable(ctx context.Context) error {
+	handlers, kv := &appsv1.DaemonSet{}, &virtv1.KubeVirt{}
+	err := errors.Join(s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: snapshot.VirtHandler}, handlers),
+		s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: "kubevirt"}, kv))
+	available := corev1.ConditionFalse
+	if handlers.Status.NumberReady >= handlers.Status.DesiredNumberScheduled {
+		available = corev1.ConditionTrue
+	}
+	if err != nil || snapshot.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == available {
+		return client.IgnoreNotFound(err)
+	}
+	kv.Status.Conditions = append(
+		slices.DeleteFunc(kv.Status.Conditions, func(c virtv1.KubeVirtCondition) bool { return c.Type == virtv1.KubeVirtConditionAvailable }),
+		virtv1.KubeVirtCondition{Type: virtv1.KubeVirtConditionAvailable, Status: available})
+	return s.client.Update(ctx, kv)
+}
+
+func (s *Sim) syncLonghornNode(ctx context.Context, node *corev1.Node) error {
+	ready := corev1.ConditionTrue
+	if stalled(node, LonghornNode) {
+		ready = corev1.ConditionFalse
+	}
+	return ApplyLonghorn(ctx, s.client, "Node", node.Name, fmt.Sprintf(`{"conditions":[{"type":"Ready","status":%q}]}`, ready))
+}
+
+// ApplyLonghorn creates or updates a Longhorn object with the given JSON status.
+func ApplyLonghorn(ctx context.Context, c client.Client, kind, name, status string) error {
+	object := &unstructured.Unstructured{}
+	err := object.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"namespace":%q,"name":%q},"status":%s}`,
+		kube.Longhorn, kind, LonghornNamespace, name, status))
+	if err != nil {
+		return err
+	}
+	return c.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("longhorn"))
+}
+
+func (s *Sim) syncCSINode(ctx context.Context, node *corev1.Node) error {
+	csiNode := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
+	err := s.client.Get(ctx, client.ObjectKeyFromObject(csiNode), csiNode)
+	if wanted := !stalled(node, Driver); client.IgnoreNotFound(err) != nil || err == nil && wanted == (len(csiNode.Spec.Drivers) > 0) {
+		return err
+	} else if csiNode.Spec.Drivers = nil; wanted {
+		csiNode.Spec.Drivers = []storagev1.CSINodeDriver{{Name: snapshot.LonghornDriver, NodeID: node.Name}}
+	}
+	if err != nil {
+		return s.client.Create(ctx, csiNode)
+	}
+	return s.client.Update(ctx, csiNode)
+}
