@@ -32,7 +32,7 @@ func (p Problem) Error() string {
 	if p.Example != "" {
 		text += fmt.Sprintf(" (a right value: %q)", p.Example)
 	}
-	return text
+	return strings.ReplaceAll(text, "\n", " ")
 }
 
 // Problems is every bad setting of a ConfigMap. It prints on one line.

@@ -103,4 +103,19 @@ func (s Settings) InWindow(t time.Time) bool {
 }
 
 // NextWindow returns when the first window after t opens, in the configured zone. There must be a window.
-func (s Settings) NextWindow(t time.Time) time.Time { return s.Window.schedule.Next(t.In(s.TimeZone)) }
+func (s Settings) NextWindow(t time.Time) time.Time {
+	next := s.Window.schedule.Next(t.In(s.TimeZone))
+	// Cron drops an opening in the hour that a clock change skips. It takes place by the old clock instead.
+	change, _ := next.ZoneBounds()
+	eve := change.Add(-time.Second)
+	_, before := eve.Zone()
+	_, after := next.Zone()
+	if t.Before(eve) {
+		t = eve
+	}
+	skipped := s.Window.schedule.Next(t.In(time.FixedZone("", before)))
+	if skipped.Before(next) && skipped.Before(change.Add(time.Duration(after-before)*time.Second)) {
+		return skipped.In(s.TimeZone)
+	}
+	return next
+}

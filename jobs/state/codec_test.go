@@ -1,0 +1,125 @@
+package state_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+func stored(tb testing.TB, main, vms string) *corev1.ConfigMap {
+	tb.Helper()
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	_, err := writer.Write([]byte(vms))
+	require.NoError(tb, err)
+	require.NoError(tb, writer.Close())
+	return &corev1.ConfigMap{Data: map[string]string{"state.json": main}, BinaryData: map[string][]byte{"vms.json.gz": packed.Bytes()}}
+}
+
+func testdata(tb testing.TB, name string) string {
+	tb.Helper()
+	text, err := os.ReadFile("testdata/" + name)
+	require.NoError(tb, err)
+	return string(text)
+}
+
+// The files stand for what users have stored. They are never edited.
+func TestFormat1OpensWhole(t *testing.T) {
+	main, vms := testdata(t, "format-1.json"), testdata(t, "format-1-vms.json")
+	s, err := state.Decode(stored(t, main, vms))
+	require.NoError(t, err)
+	again := &corev1.ConfigMap{}
+	require.NoError(t, s.Encode(again))
+	assert.JSONEq(t, main, again.Data["state.json"])
+	s, err = state.Decode(again)
+	require.NoError(t, err)
+	text, err := json.Marshal(s.VMs)
+	require.NoError(t, err)
+	assert.JSONEq(t, vms, string(text))
+	assert.Equal(t, state.Key("nP-NVY4uU5Bf"), state.KeyOf("VirtualMachineInstance", "apps", "db"))
+}
+
+func TestAnUnusableStateSaysWhyAndTheWayOut(t *testing.T) {
+	for cause, cm := range map[string]*corev1.ConfigMap{
+		"state.json is corrupt":     stored(t, `{"version":1,`, `{}`),
+		"it has no version":         stored(t, `{}`, `{}`),
+		"a newer failback wrote it": stored(t, `{"version":2,"nodes":[]}`, `{}`),
+		"a node's record is null":   stored(t, `{"version":1,"nodes":{"a":null}}`, `{}`),
+		"vms.json.gz is corrupt":    stored(t, `{"version":1}`, `[`),
+	} {
+		_, err := state.Decode(cm)
+		assert.ErrorIs(t, err, state.ErrUnusable)
+		assert.ErrorContains(t, err, cause)
+		assert.ErrorContains(t, err, "delete configmap failback-state")
+	}
+}
+
+// crowded has every node owed, every VM away and moved ten times, and a full history of failed runs.
+func crowded(nodes, vms int) *state.State {
+	s, random := state.New(), rand.New(rand.NewPCG(1, 2))
+	for i := range nodes {
+		t := fixture.Noon
+		s.Nodes[fmt.Sprintf("worker-%03d.rack-12.site.example.internal", i)] = &state.Node{
+			BootID: strings.Repeat("b", 36), ReadySince: t, BootedAfter: t, ReturnedAt: t, Recent: []time.Time{t, t, t}, FlappingUntil: t,
+			Owed: &state.Owed{Events: []config.Event{config.Boot}, Since: t, Spent: time.Hour, Told: state.KeyOf("")},
+		}
+	}
+	s.VMs.Told = map[state.Key]string{}
+	for i := range vms {
+		key, history := state.KeyOf(fmt.Sprint(i)), state.History{Began: fixture.Noon.Unix()}
+		for range 10 {
+			history.Ends = append(history.Ends, fixture.Noon.Unix()-random.Int64N(48*3600))
+		}
+		s.VMs.History[key], s.VMs.Told[key] = history, "CoolingDown"
+	}
+	for i := range 30 {
+		run := s.Open(state.Run{StartedAt: fixture.Noon.Add(time.Duration(i))})
+		for range 200 {
+			run.Add(state.Outcome{Result: state.Failed, Message: strings.Repeat("m", 1000)})
+		}
+	}
+	return s
+}
+
+func TestTheStateFitsItsConfigMap(t *testing.T) {
+	for vms, whole := range map[int]bool{10_000: true, 16_000: false} {
+		cm := &corev1.ConfigMap{}
+		require.NoError(t, crowded(500, vms).Encode(cm))
+		assert.Less(t, len(cm.Data["state.json"])+len(cm.BinaryData["vms.json.gz"]), corev1.MaxSecretSize)
+		s, err := state.Decode(cm)
+		require.NoError(t, err)
+		assert.Len(t, s.Nodes, 500)
+		assert.Equal(t, whole, len(s.VMs.History) == vms, "%d VMs", vms)
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(testdata(f, "format-1.json"), testdata(f, "format-1-vms.json"))
+	f.Add(`{"version":1,"counts":{"moves":{"migrate":null}}}`, `{"history":null}`)
+	f.Fuzz(func(t *testing.T, main, vms string) {
+		s, err := state.Decode(stored(t, main, vms))
+		if err != nil {
+			assert.ErrorIs(t, err, state.ErrUnusable)
+			return
+		}
+		s.Observe(fixture.Site().Nodes, new(config.Defaults()), fixture.Noon)
+		for len(s.InFlight) > 0 {
+			s.End(state.Run{}, s.InFlight[0], state.Outcome{Result: state.Succeeded}, fixture.Noon)
+		}
+		assert.Len(t, s.Nodes, 3)
+	})
+}
