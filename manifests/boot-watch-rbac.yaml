@@ -2,6 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: failback-boot-watch
+  namespace: failback-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -15,6 +16,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: failback-boot-watch
+  namespace: failback-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: failback-boot-watch}
 subjects:
 - {kind: ServiceAccount, name: failback-boot-watch, namespace: failback-system}
@@ -56,6 +58,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: failback-boot-watch
+  namespace: failback-system
 rules:
 # RBAC cannot limit a create to a name.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}

@@ -2,6 +2,7 @@ apiVersion: batch/v1
 kind: CronJob
 metadata:
   name: failback-boot-watch
+  namespace: failback-system
 spec:
   # Both are copied from failback-config: set them there.
   schedule: "* * * * *"

@@ -4,6 +4,7 @@ apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
   name: failback-selfsigned
+  namespace: failback-system
 spec:
   selfSigned: {}
 ---
@@ -11,6 +12,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: failback-ca
+  namespace: failback-system
 spec:
   isCA: true
   commonName: failback-ca
@@ -26,6 +28,7 @@ apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
   name: failback-ca
+  namespace: failback-system
 spec:
   ca:
     secretName: failback-ca
@@ -34,6 +37,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: failback-webhook
+  namespace: failback-system
 spec:
   secretName: failback-webhook-tls
   dnsNames:

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: failback-config
+  namespace: failback-system
 data:
   schedule: "* * * * *"
   timeZone: UTC

@@ -2,6 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: failback-descheduler
+  namespace: failback-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -15,6 +16,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: failback-descheduler
+  namespace: failback-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: failback-descheduler}
 subjects:
 - {kind: ServiceAccount, name: failback-descheduler, namespace: failback-system}
@@ -23,6 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: failback-descheduler
+  namespace: failback-system
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-state], verbs: [get, update]}

@@ -3,6 +3,7 @@ apiVersion: v1
 kind: PodTemplate
 metadata:
   name: failback-descheduler
+  namespace: failback-system
 template:
   metadata:
     labels:

@@ -2,6 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: failback-webhook
+  namespace: failback-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -15,6 +16,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: failback-webhook
+  namespace: failback-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: failback-webhook}
 subjects:
 - {kind: ServiceAccount, name: failback-webhook, namespace: failback-system}
@@ -30,6 +32,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: failback-webhook
+  namespace: failback-system
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], resourceNames: [failback-boot-watch], verbs: [list, watch, patch]}

@@ -2,6 +2,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: failback-webhook
+  namespace: failback-system
 spec:
   replicas: 2
   selector:
@@ -85,6 +86,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: failback-webhook
+  namespace: failback-system
   labels:
     app.kubernetes.io/component: webhook
 spec:

@@ -57,6 +57,9 @@ func (w *watcher) serve(ctx context.Context, v *view) error {
 	for _, name := range sets.List(nodes) {
 		verdict := d.verdicts[name]
 		w.log.Info("Pre-flight", "node", name, "verdict", verdict.Verdict, "ends", verdict.ends, "gate", verdict.Gate.Name, "detail", verdict.Gate.Message)
+		if _, seen := v.gates[name]; seen {
+			v.gates[name] = verdict.Gate // It may have opened since the view was taken.
+		}
 		if verdict.ends {
 			delete(v.gates, name)
 		}

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -30,6 +31,36 @@ func (l *Lab) Create(ctx context.Context, guests ...*fixture.Guest) error {
 		places, err := l.Places(ctx)
 		return !slices.ContainsFunc(guests, func(g *fixture.Guest) bool { return places[g.Name] == "" }), err
 	})
+}
+
+// CreateAway starts guests on b, as a failover would.
+func (l *Lab) CreateAway(ctx context.Context, guests ...*fixture.Guest) error {
+	cordon := func(cordoned bool) error {
+		return errors.Join(l.Cordon(ctx, "a", cordoned), l.Cordon(ctx, "c", cordoned))
+	}
+	return errors.Join(cordon(true), l.Create(ctx, guests...), cordon(false))
+}
+
+// RemoveGuests empties the guests' namespace at once, and clears the journal.
+func (l *Lab) RemoveGuests(ctx context.Context) error {
+	defer l.Sim.ClearJournal()
+	return Until(ctx, "the guests are gone", func() (bool, error) {
+		var migrations virtv1.VirtualMachineInstanceMigrationList
+		err := l.Sim.Frozen(func() (err error) {
+			for _, kind := range []client.Object{
+				&virtv1.VirtualMachine{}, &virtv1.VirtualMachineInstanceReplicaSet{}, &virtv1.VirtualMachineInstance{}, &virtv1.VirtualMachineInstanceMigration{}, &corev1.Pod{},
+			} {
+				err = errors.Join(err, l.Client.DeleteAllOf(ctx, kind, client.InNamespace(fixture.Namespace), client.GracePeriodSeconds(0)))
+			}
+			return errors.Join(err, l.Client.List(ctx, &migrations))
+		})
+		return len(migrations.Items) == 0, err
+	})
+}
+
+// ForgetState deletes failback-state.
+func (l *Lab) ForgetState(ctx context.Context) error {
+	return client.IgnoreNotFound(l.Client.Delete(ctx, &corev1.ConfigMap{ObjectMeta: l.Failback.OwnMeta(names.State)}))
 }
 
 // Places maps each guest to the node that it runs on. The nodes of several replicas are joined by commas.

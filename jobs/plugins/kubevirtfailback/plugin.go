@@ -36,8 +36,8 @@ var _ frameworktypes.DeschedulePlugin = &plugin{}
 // Register adds the plugin to a registry.
 func Register(registry pluginregistry.Registry) {
 	var connector cluster.Connector
-	build := func(_ context.Context, _ runtime.Object, handle frameworktypes.Handle) (frameworktypes.Plugin, error) {
-		client, dryRun, err := connector.Connect(handle)
+	build := func(ctx context.Context, _ runtime.Object, handle frameworktypes.Handle) (frameworktypes.Plugin, error) {
+		client, dryRun, err := connector.Connect(ctx, handle)
 		return &plugin{handle: handle, client: client, dryRun: dryRun}, err
 	}
 	pluginregistry.Register(names.PluginFailback, build, &plugin{}, &args{}, nil, func(runtime.Object) {}, registry)

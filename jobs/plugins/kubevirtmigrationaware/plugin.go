@@ -41,7 +41,7 @@ func Register(registry pluginregistry.Registry) {
 	var connector cluster.Connector
 	build := func(ctx context.Context, object runtime.Object, handle frameworktypes.Handle) (frameworktypes.Plugin, error) {
 		registerMetrics()
-		client, dryRun, err := connector.Connect(handle)
+		client, dryRun, err := connector.Connect(ctx, handle)
 		log := klog.FromContext(ctx).WithValues("plugin", names.PluginMigrationAware)
 		return &plugin{ctx: ctx, log: log, handle: handle, args: argsOf(object), client: client, dryRun: dryRun}, err
 	}

@@ -26,7 +26,3 @@ replacements:
   targets:
   - select: {kind: ClusterRole, name: failback-self-heal}
     fieldPaths: [rules]
-- source: {kind: ServiceAccount, name: failback-boot-watch, fieldPath: metadata.namespace}
-  targets:
-  - select: {kind: ClusterRoleBinding, name: failback-self-heal}
-    fieldPaths: [subjects.0.namespace]

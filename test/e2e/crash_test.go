@@ -1,0 +1,126 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/sim"
+)
+
+// killAtEachWrite serves one return per round. In round n the component is killed once its nth write
+// has taken effect, before it hears of that. It returns the number of kills.
+func (s *site) killAtEachWrite(component string) (kills int) {
+	for ; ; kills++ {
+		s.must(s.RemoveGuests(s.ctx))
+		s.away(fixture.VM(fmt.Sprint("db", kills)), restartable(fmt.Sprint("web", kills)))
+		var writes atomic.Int32
+		var killedAt atomic.Value
+		s.Sim.SetTap(&sim.Tap{After: func(c *sim.Container, r *http.Request) {
+			if c.Component() == component && r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "/events") && int(writes.Add(1)) == kills+1 {
+				killedAt.Store(r.Method + " " + r.URL.Path)
+				c.Kill()
+			}
+		}})
+		s.reboot("a")
+		s.ended(s.startTick())
+		s.until("no Job is running", func() bool { return !trigger.Active(s.job()) })
+		s.Sim.SetTap(nil)
+		s.serveAll()
+		require.Equal(s.t, 2, s.on("a"), "killed at %v", killedAt.Load())
+		require.Len(s.t, s.disturbed(), 2, "killed at %v", killedAt.Load())
+		if killedAt.Load() == nil {
+			return kills
+		}
+		_, err := state.Update(s.ctx, s.Failback, func(st *state.State) { st.Nodes["a"].Recent = nil }) // So many boots would be flapping.
+		s.must(err)
+	}
+}
+
+func TestBootWatchIsKilledAtEachWrite(t *testing.T) {
+	assert.GreaterOrEqual(t, newSite(t).killAtEachWrite("boot-watch"), 8)
+}
+
+func TestTheJobIsKilledAtEachWrite(t *testing.T) {
+	assert.GreaterOrEqual(t, newSite(t).killAtEachWrite("descheduler"), 7)
+}
+
+func TestTheAPIServerRestartsMidRun(t *testing.T) {
+	s := emptySite(t, lab.Options{NodeGrace: 2 * time.Minute})
+	s.install()
+	s.begin()
+	s.away(fixture.VM("db"), restartable("web"), fixture.VM("zoo"))
+	s.must(s.Stall(s.ctx, "a", sim.Migration))
+	s.reboot("a")
+	s.tick()
+	s.untilMigrating("db")
+	job := s.job()
+
+	s.KillAPIServer()
+	s.must(s.StartAPIServer(s.ctx))
+	s.must(s.Stall(s.ctx, "a"))
+	run := s.ended(job)
+	assert.True(t, run.Succeeded)
+	assert.Contains(t, run.Log, "Trying again")
+	assert.Equal(t, 3, s.on("a"))
+	assert.Len(t, s.disturbed(), 3)
+}
+
+// onDoomedNode lets start put one of failback's pods on a new node, which then dies for good.
+func (s *site) onDoomedNode(start func()) {
+	s.undo("delete", "node", "doomed")
+	s.must(s.AddNodes(s.ctx, infraNode("doomed")))
+	s.must(s.Cordon(s.ctx, "infra", true))
+	start()
+	s.must(s.PowerOff(s.ctx, "doomed"))
+	s.must(s.Cordon(s.ctx, "infra", false))
+}
+
+// serveSlowly is serveAll for long waits, in which ticks back to back would only burn processor time.
+func (s *site) serveSlowly() {
+	pace := time.NewTicker(4 * time.Second)
+	defer pace.Stop()
+	s.until("no return is owed", func() bool {
+		<-pace.C
+		s.serve()
+		return !s.owed("a") && !s.owed("c")
+	})
+}
+
+func TestTheNodeUnderBootWatchDies(t *testing.T) {
+	s := newSite(t)
+	s.away(fixture.VM("db"), fixture.VM("web").Home("c"))
+	s.must(s.Stall(s.ctx, "a", sim.Heartbeat))
+	s.reboot("a")
+	s.onDoomedNode(func() { s.untilLogged(s.startTick(), "no heartbeat since") })
+	s.must(s.Stall(s.ctx, "a"))
+	s.reboot("c")
+	s.serveSlowly()
+	assert.Equal(t, lab.Places{"db": "a", "web": "c"}, s.places())
+}
+
+func TestTheNodeUnderTheJobDies(t *testing.T) {
+	s := newSite(t)
+	s.away(fixture.VM("db"), restartable("mail"), fixture.VM("web").Home("c"))
+	s.must(s.Stall(s.ctx, "a", sim.Migration))
+	s.reboot("a")
+	s.onDoomedNode(func() {
+		s.tick()
+		s.untilMigrating("db")
+	})
+	s.must(s.Stall(s.ctx, "a"))
+	s.reboot("c")
+	s.serveAll()
+	assert.Equal(t, lab.Places{"db": "a", "mail": "a", "web": "c"}, s.places())
+	assert.Len(t, s.disturbed(), 3)
+}
