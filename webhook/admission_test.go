@@ -77,6 +77,11 @@ func TestAnUnknownScopeRemovesNoStamp(t *testing.T) {
 	assert.JSONEq(t, `{"metadata":{"annotations":{}}}`, admitted(t, scopeOf(false, true), names.KindVMI, object))
 }
 
+func TestAnOptOutOnAVMsVMIGetsAWarning(t *testing.T) {
+	object := `{"metadata":{"ownerReferences":[{"kind":"VirtualMachine","controller":true}],"annotations":{"vmfailback.io/method":"never",` + stamped + `}}}`
+	assert.Len(t, review(t, stampHandler(scopeOf(true, true)), names.KindVMI, object, "null").Warnings, 1)
+}
+
 func TestWhatIsNoReviewIsRefused(t *testing.T) {
 	huge := `{"request":{"uid":"1","name":"` + strings.Repeat("x", maxBodyBytes) + `"}}`
 	for _, body := range []string{"", "{}", "[", huge} {

@@ -25,6 +25,9 @@ func stampHandler(inScope scopeFunc) http.Handler {
 		if !known {
 			return response
 		}
+		if r.Object.Futile() {
+			response.Warnings = []string{"put this opt-out on the VirtualMachine too: KubeVirt copies the evict annotation from there to the VMI"}
+		}
 		if edit := r.Object.Decide(kind, covered); !edit.Empty() {
 			response.Patch, _ = json.Marshal(jsonPatch(&r.Object, kind, edit)) // It cannot fail.
 			response.PatchType = new(admissionv1.PatchTypeJSONPatch)

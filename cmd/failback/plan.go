@@ -41,6 +41,7 @@ func (a *app) plan() *cobra.Command {
 	cmd.Flags().StringSliceVar(&f.assumeReady, "assume-ready", nil, "Treat these nodes as back, with every gate open")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("assume-ready", a.completeNodes))
 	f.format.addTo(cmd)
+	acceptAllNamespaces(cmd)
 	return cmd
 }
 
@@ -69,7 +70,7 @@ func (a *app) runPlan(ctx context.Context, f planFlags, fromFile bool) error {
 		}
 	}
 	now = cmp.Or(now, s.TakenAt, time.Now())
-	s.Observe(cmp.Or(s.TakenAt, now))
+	s.Observe(cmp.Or(s.TakenAt, s.State.ObservedAt))
 	if s.Settings.Mode != config.Active {
 		a.note(fmt.Sprintf("warning: mode is %s, so a run would make none of these moves", s.Settings.Mode))
 	}

@@ -109,6 +109,11 @@ func (a *app) connected(run func(cmd *cobra.Command, c *kube.Client, args []stri
 	}
 }
 
+// acceptAllNamespaces spares a kubectl habit an error.
+func acceptAllNamespaces(cmd *cobra.Command) {
+	cmd.Flags().BoolP("all-namespaces", "A", true, "Show every namespace, unless -n names one")
+}
+
 // shows reports whether -n lets a VM's row be printed.
 func (a *app) shows(namespace string) bool {
 	return a.overrides.Context.Namespace == "" || a.overrides.Context.Namespace == namespace

@@ -55,8 +55,13 @@ func startRun(ctx context.Context, c *kube.Client) (trigger.Result, error) {
 	case s.Settings.Mode == config.Paused:
 		return trigger.Result{}, errors.New("failback is paused; run `failback resume` first")
 	}
-	// The Job may write the state, but not create it.
-	if _, err := state.Update(ctx, c, func(*state.State) {}); err != nil {
+	// The Job may not create the state. And a return starts to settle only once it is on record.
+	_, err = state.Update(ctx, c, func(st *state.State) {
+		if st.ObservedAt.Equal(s.State.ObservedAt) { // Otherwise boot-watch has seen newer nodes.
+			st.CatchUp(s.Nodes, &s.Settings, s.TakenAt)
+		}
+	})
+	if err != nil {
 		return trigger.Result{}, err
 	}
 	return trigger.Start(ctx, c, trigger.Request{Trigger: state.Manual, Settings: s.Settings})

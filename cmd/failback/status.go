@@ -60,6 +60,7 @@ func (a *app) status() *cobra.Command {
 		}),
 	}
 	format.addTo(cmd)
+	acceptAllNamespaces(cmd)
 	return cmd
 }
 

@@ -5,6 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/plan"
 	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/state"
@@ -24,6 +25,7 @@ type verdict struct {
 	plan.Preflight
 	// ends says that the return is no longer owed, and expired that this is only because retryFor ran out.
 	ends, expired bool
+	policyRan     bool
 }
 
 // decide is the read-only pre-flight of the given owed nodes. The Job, if there is one, has finished.
@@ -35,14 +37,10 @@ func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], j
 	canRun := s.ReadyNodes() >= 2
 	for _, name := range sets.List(nodes) {
 		owed, v := s.State.Nodes[name].Owed, verdict{Preflight: survey.Preflight(name)}
-		switch {
-		case !ownPolicy:
-		case trigger.Served(job, name, owed):
-			v.Verdict = plan.NothingToDo
-		case v.Gate.Open && canRun:
-			v.Verdict, d.serves = plan.Proceed, append(d.serves, name)
-		default:
-			v.Verdict = plan.Wait
+		if ownPolicy {
+			if v.judgeOwnPolicy(s, name, job, canRun); v.Verdict == plan.Proceed {
+				d.serves = append(d.serves, name)
+			}
 		}
 		busy := active && v.Verdict == plan.Proceed || s.State.Expects(name)
 		v.expired = v.Verdict != plan.NothingToDo && !busy && owed.Spent >= s.Settings.RetryFor
@@ -57,4 +55,21 @@ func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], j
 		d.start = state.FollowUp
 	}
 	return d
+}
+
+// judgeOwnPolicy has an operator's policy run to its end once. If it includes KubevirtFailback, the
+// return then stays owed as any other does. Runs are a cooldown apart, since stock strategies evict on each.
+func (v *verdict) judgeOwnPolicy(s *snapshot.Snapshot, node string, job *batchv1.Job, canRun bool) {
+	owed := s.State.Nodes[node].Owed
+	tried := trigger.Serves(job, node, owed)
+	resting := tried && s.TakenAt.Before(job.CreationTimestamp.Add(s.Settings.Backoff.Base))
+	switch v.policyRan = owed.PolicyRan || tried && kube.JobSucceeded(job); {
+	case v.policyRan && !s.Settings.Policy.FailsBack:
+		v.Verdict = plan.NothingToDo
+	case v.policyRan && v.Verdict != plan.Proceed:
+	case v.Gate.Open && canRun && !resting:
+		v.Verdict = plan.Proceed
+	default:
+		v.Verdict = plan.Wait
+	}
 }

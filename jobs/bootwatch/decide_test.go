@@ -1,6 +1,7 @@
 package bootwatch
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -31,10 +32,11 @@ func TestDecide(t *testing.T) {
 	fits, tooBig, home := fixture.VM("x"), fixture.VM("x").Memory("64Gi"), fixture.VM("x").Home("b")
 	inFlight := owedSite(home)
 	inFlight.State.InFlight = []state.Move{{Trip: state.Trip{To: "a"}}}
-	ranPolicy := func(reason string) *batchv1.Job {
+	stock := strings.ReplaceAll(config.OwnPolicy, names.PluginFailback, "PodLifeTime")
+	ran := func(end batchv1.JobConditionType, ago time.Duration) *batchv1.Job {
 		return &batchv1.Job{
-			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(fixture.Noon), Annotations: map[string]string{names.ServesReturnsOf: "a"}},
-			Status:     batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: batchv1.JobFailureTarget, Status: corev1.ConditionTrue, Reason: reason}}},
+			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(fixture.Noon.Add(-ago)), Annotations: map[string]string{names.ServesReturnsOf: "a"}},
+			Status:     batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: end, Status: corev1.ConditionTrue}}},
 		}
 	}
 	for name, tc := range map[string]struct {
@@ -52,8 +54,12 @@ func TestDecide(t *testing.T) {
 		"paused":                         {s: owedSite(fits, "mode", "paused", "retryFor", "1h")},
 		"a dead run left a move":         {s: inFlight, start: state.FollowUp},
 		"an own policy always runs":      {s: owedSite(home, config.KeyPolicy, config.OwnPolicy), start: state.Return},
-		"but only once":                  {s: owedSite(fits, config.KeyPolicy, config.OwnPolicy), job: ranPolicy(""), ends: true},
-		"unless its deadline cut it off": {s: owedSite(fits, config.KeyPolicy, config.OwnPolicy), job: ranPolicy(batchv1.JobReasonDeadlineExceeded), start: state.Return},
+		"but only once":                  {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobComplete, time.Hour), ends: true},
+		"a failed one rests":             {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobFailureTarget, time.Minute)},
+		"and runs again":                 {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobFailed, time.Hour), start: state.Return},
+		"with our plugin, it stays owed": {s: owedSite(tooBig, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, time.Hour)},
+		"until the VM can move":          {s: owedSite(fits, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, time.Hour), start: state.Return},
+		"and is home":                    {s: owedSite(home, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, 0), ends: true},
 	} {
 		d := decideFor(tc.s, tc.job)
 		assert.Equal(t, tc.start, d.start, name)

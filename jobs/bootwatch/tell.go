@@ -25,7 +25,7 @@ func settle(st *state.State, s *snapshot.Snapshot, d decision) (events []kube.Ev
 		if told != record.Owed.Told {
 			record.Owed.Told, events = told, append(events, event)
 		}
-		if v.ends {
+		if record.Owed.PolicyRan = v.policyRan; v.ends {
 			record.Owed = nil
 		}
 	}

@@ -147,7 +147,7 @@ func (s Settings) contradictions() Problems {
 	if s.Backoff.Max < s.Backoff.Base {
 		problems = append(problems, Problem{
 			Key: "maxMigrationCooldown", Value: s.Backoff.Max.String(),
-			Cause: "is shorter than migrationCooldown", Example: s.Backoff.Base.String(),
+			Cause: "is shorter than migrationCooldown, and is 6h unless you set it", Example: s.Backoff.Base.String(),
 		})
 	}
 	return problems

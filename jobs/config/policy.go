@@ -35,6 +35,8 @@ type Policy struct {
 	Text string
 	// StockStrategies are the enabled strategies that are not failback's.
 	StockStrategies []string
+	// FailsBack says that KubevirtFailback is enabled.
+	FailsBack bool
 }
 
 // ParsePolicy checks a policy's outline. Plugin arguments are the descheduler's to judge.
@@ -59,7 +61,8 @@ func ParsePolicy(text string) (*Policy, error) {
 	if len(enabled) == 0 {
 		return nil, errors.New("enables no strategy under profiles[].plugins")
 	}
+	failsBack := slices.Contains(enabled, names.PluginFailback)
 	stock := slices.DeleteFunc(enabled, func(name string) bool { return name == names.PluginFailback })
 	slices.Sort(stock)
-	return &Policy{Text: text, StockStrategies: slices.Compact(stock)}, nil
+	return &Policy{Text: text, StockStrategies: slices.Compact(stock), FailsBack: failsBack}, nil
 }

@@ -24,7 +24,7 @@ func (m *mover) replan(ctx context.Context) error {
 	if s.StateErr != nil {
 		return s.StateErr
 	}
-	m.s, m.plannedAt, m.stale = s, s.TakenAt, false
+	m.s, m.plannedAt, m.stale = s, time.Now(), false // Not when the reads began: a slow plan would be old at once.
 	if m.run.Mode == "" {
 		m.run.Mode = s.Settings.Mode
 	}

@@ -104,15 +104,11 @@ func (p *planner) mightLandElsewhere(next *nextPod, target *node, weight int64) 
 			return fmt.Sprintf("it needs a restart, and the scheduler might pick %s, which has the same weight but is not ready for it", rival.Name)
 		}
 	}
-	return p.cluster.softAntiAffinity(next.pod, target, next.w.Pod)
+	return p.softObjection(next, target)
 }
 
 // feasible reports whether the scheduler could put a restarted VM on the node.
 func (p *planner) feasible(next *nextPod, n *node) bool {
-	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
-	if !p.cluster.ready(n.Name) || n.Spec.Unschedulable && !tolerates(next.pod, &cordon) {
-		return false
-	}
 	// Only some nodes' pods are in a snapshot, but the VM's own place is free once it has stopped.
-	return p.filter(next, n, next.w.Pod) == "" && (n.Name == next.w.Node || shortage(next, n) == "")
+	return p.cluster.admits(next, n) && p.filter(next, n, next.w.Pod) == "" && (n.Name == next.w.Node || shortage(next, n) == "")
 }

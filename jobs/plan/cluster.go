@@ -22,6 +22,8 @@ type cluster struct {
 	budgets    map[string][]*policyv1.PodDisruptionBudget
 	// repellers indexes required anti-affinity by the label, then the value, of the domain it covers.
 	repellers map[string]map[string][]repeller
+	// opinionated holds the pods with affinity or soft anti-affinity, and their nodes.
+	opinionated map[*corev1.Pod]*node
 	// hostnames counts the nodes with each hostname label, filled on first use.
 	hostnames map[string]int
 }
@@ -42,7 +44,7 @@ type repeller struct {
 func newCluster(s *snapshot.Snapshot, assumeReady []string) *cluster {
 	c := &cluster{
 		nodes: make(map[string]*node, len(s.Nodes)), namespaces: s.Namespaces,
-		budgets: map[string][]*policyv1.PodDisruptionBudget{}, repellers: map[string]map[string][]repeller{},
+		budgets: map[string][]*policyv1.PodDisruptionBudget{}, repellers: map[string]map[string][]repeller{}, opinionated: map[*corev1.Pod]*node{},
 	}
 	for name, n := range s.Nodes {
 		if slices.Contains(assumeReady, name) {
@@ -101,6 +103,9 @@ func (c *cluster) place(pod *corev1.Pod, n *node) {
 	if n.pods = append(n.pods, pod); n.used != nil {
 		n.count(pod)
 	}
+	if a := pod.Spec.Affinity; a != nil && (a.PodAffinity != nil || softAntiAffinity(pod) != nil) {
+		c.opinionated[pod] = n
+	}
 	for _, term := range requiredAntiAffinity(pod) {
 		if value, ok := n.Labels[term.TopologyKey]; ok {
 			if c.repellers[term.TopologyKey] == nil {
@@ -114,6 +119,7 @@ func (c *cluster) place(pod *corev1.Pod, n *node) {
 func (c *cluster) remove(pod *corev1.Pod) {
 	n := c.nodes[pod.Spec.NodeName]
 	n.pods = slices.DeleteFunc(n.pods, func(p *corev1.Pod) bool { return p == pod })
+	delete(c.opinionated, pod)
 	for name, quantity := range n.requests[pod] {
 		left := n.used[name].DeepCopy()
 		left.Sub(quantity)
@@ -125,6 +131,11 @@ func (c *cluster) remove(pod *corev1.Pod) {
 			domains[value] = slices.DeleteFunc(domains[value], func(r repeller) bool { return r.pod == pod })
 		}
 	}
+}
+
+func (n *node) has(label string) bool {
+	_, has := n.Labels[label]
+	return has
 }
 
 func (n *node) usage() corev1.ResourceList {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/snapshot"
@@ -53,4 +54,38 @@ func guestCPU(w *snapshot.Workload, source *corev1.Node) labels.Set {
 		}
 	}
 	return needs
+}
+
+// hardwareSelector returns the selectors that KubeVirt derives from a template. The running pod
+// lacks those that were asked for since it started.
+func hardwareSelector(spec *virtv1.VirtualMachineInstanceSpec) labels.Set {
+	selector := labels.Set{}
+	if spec.Architecture != "" {
+		selector[corev1.LabelArchStable] = spec.Architecture
+	}
+	cpu := spec.Domain.CPU
+	if cpu == nil {
+		return selector
+	}
+	if cpu.Model != "" && cpu.Model != virtv1.CPUModeHostModel && cpu.Model != virtv1.CPUModeHostPassthrough {
+		selector[virtv1.CPUModelLabel+cpu.Model] = "true"
+	}
+	for _, feature := range cpu.Features {
+		if feature.Policy == "" || feature.Policy == "require" {
+			selector[virtv1.CPUFeatureLabel+feature.Name] = "true"
+		}
+	}
+	if cpu.DedicatedCPUPlacement {
+		selector[virtv1.DeprecatedCPUManager] = "true" // Every supported KubeVirt sets this one.
+	}
+	return selector
+}
+
+func forbiddenFeatures(spec *virtv1.VirtualMachineInstanceSpec) (forbidden []corev1.NodeSelectorRequirement) {
+	for _, feature := range ptr.Deref(spec.Domain.CPU, virtv1.CPU{}).Features {
+		if feature.Policy == "forbid" {
+			forbidden = append(forbidden, corev1.NodeSelectorRequirement{Key: virtv1.CPUFeatureLabel + feature.Name, Operator: corev1.NodeSelectorOpDoesNotExist})
+		}
+	}
+	return forbidden
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,28 +19,37 @@ import (
 	"vmfailback.io/failback/jobs/state"
 )
 
-// annotations returns those of the workload, its owner and the owner's template.
-func annotations(w *snapshot.Workload) []stamp.Annotations {
-	sets := []stamp.Annotations{w.Annotations}
+// carrier is an object whose annotations speak for a workload.
+type carrier struct {
+	name        string
+	Annotations stamp.Annotations
+}
+
+// carriers returns the owner, its template and the workload itself, which has a copy of what the template had at its start.
+func carriers(w *snapshot.Workload) (all []carrier) {
 	if owner := w.Owner(); owner != nil {
-		sets = append(sets, owner.Annotations)
+		all = append(all, carrier{"its owner", owner.Annotations})
 	}
 	if template := w.Template(); template != nil {
-		sets = append(sets, template.ObjectMeta.Annotations)
+		all = append(all, carrier{"its template", template.ObjectMeta.Annotations})
 	}
-	if w.ReplicaSet != nil {
-		sets = append(sets, w.ReplicaSet.Spec.Template.Annotations)
+	if w.VMI == nil {
+		return append(all, carrier{"its template", w.ReplicaSet.Spec.Template.Annotations}, carrier{"the pod", w.Annotations})
 	}
-	return sets
+	return append(all, carrier{"the VMI", w.Annotations})
 }
 
 func optedOut(w *snapshot.Workload) *obstacle {
-	sets := annotations(w)
+	all := carriers(w)
 	if w.Pod != nil {
-		sets = append(sets, w.Pod.Annotations)
+		launcher := maps.Clone(w.Pod.Annotations)
+		delete(launcher, names.Method) // KubeVirt never updates this copy.
+		all = append(all, carrier{"its launcher pod", launcher})
 	}
-	if why := stamp.OptOut(sets...); why != "" {
-		return &obstacle{OptedOut, why}
+	for _, c := range all {
+		if why := stamp.OptOut(c.Annotations); why != "" {
+			return &obstacle{OptedOut, "on " + c.name + ", " + why}
+		}
 	}
 	return nil
 }

@@ -59,11 +59,7 @@ func (c *cluster) matcher(holder *corev1.Pod, term corev1.PodAffinityTerm) func(
 
 // near yields the pods on the nodes that share the node's value of a label.
 func (c *cluster) near(n *node, key string, gone *corev1.Pod) iter.Seq[*corev1.Pod] {
-	value, labelled := n.Labels[key]
-	return c.podsWhere(gone, func(other *node) bool {
-		have, ok := other.Labels[key]
-		return labelled && ok && have == value
-	})
+	return c.podsWhere(gone, func(other *node) bool { return sameDomain(n, other, key) })
 }
 
 func (c *cluster) podsWhere(gone *corev1.Pod, on func(*node) bool) iter.Seq[*corev1.Pod] {
@@ -110,7 +106,7 @@ func (c *cluster) podAffinity(pod *corev1.Pod, n *node, gone *corev1.Pod) string
 		return !slices.ContainsFunc(matchers, func(matches func(*corev1.Pod) bool) bool { return !matches(other) })
 	}
 	inSomeDomain := func(other *node) bool {
-		return slices.ContainsFunc(terms, func(t corev1.PodAffinityTerm) bool { return labels.Set(other.Labels).Has(t.TopologyKey) })
+		return slices.ContainsFunc(terms, func(t corev1.PodAffinityTerm) bool { return other.has(t.TopologyKey) })
 	}
 	for _, term := range terms {
 		if firstMatch(c.near(n, term.TopologyKey, gone), matchesAll) != "" {
@@ -146,38 +142,20 @@ func (c *cluster) antiAffinity(pod *corev1.Pod, n *node, gone *corev1.Pod) strin
 	return ""
 }
 
-// softAntiAffinity matters to a restart, because the scheduler weighs it as heavily as node affinity.
-func (c *cluster) softAntiAffinity(pod *corev1.Pod, n *node, gone *corev1.Pod) string {
-	if a := pod.Spec.Affinity; a != nil && a.PodAntiAffinity != nil {
-		for _, weighted := range a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution {
-			term := weighted.PodAffinityTerm
-			if other := firstMatch(c.near(n, term.TopologyKey, gone), c.matcher(pod, term)); other != "" {
-				return "it needs a restart, and its preferred anti-affinity to " + other + " might make the scheduler pick another node"
-			}
-		}
-	}
-	return ""
-}
-
 func (c *cluster) spread(next *nextPod, n *node, gone *corev1.Pod) string {
 	pod := next.pod
 	hard := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(t corev1.TopologySpreadConstraint) bool {
 		return t.WhenUnsatisfiable != corev1.DoNotSchedule
 	})
 	hasKeys := func(n *node) bool {
-		return !slices.ContainsFunc(hard, func(t corev1.TopologySpreadConstraint) bool { return !labels.Set(n.Labels).Has(t.TopologyKey) })
+		return !slices.ContainsFunc(hard, func(t corev1.TopologySpreadConstraint) bool { return !n.has(t.TopologyKey) })
 	}
 	if !hasKeys(n) {
 		return "it lacks a label that the VM's topology spread needs"
 	}
 	for _, constraint := range hard {
 		selector := selectorFor(pod, constraint.LabelSelector, constraint.MatchLabelKeys, nil)
-		counts := map[string]int{}
-		for _, other := range c.nodes {
-			if hasKeys(other) && spreadCounts(next, constraint, other) {
-				counts[other.Labels[constraint.TopologyKey]] += countMatches(other, pod.Namespace, selector, gone)
-			}
-		}
+		counts := c.domainCounts(next, constraint, gone, hasKeys)
 		least := math.MaxInt32
 		for count := range maps.Values(counts) {
 			least = min(least, count)
@@ -194,6 +172,17 @@ func (c *cluster) spread(next *nextPod, n *node, gone *corev1.Pod) string {
 		}
 	}
 	return ""
+}
+
+// domainCounts counts the pods that a constraint is about in each of its domains.
+func (c *cluster) domainCounts(next *nextPod, constraint corev1.TopologySpreadConstraint, gone *corev1.Pod, labelled func(*node) bool) map[string]int {
+	selector, counts := selectorFor(next.pod, constraint.LabelSelector, constraint.MatchLabelKeys, nil), map[string]int{}
+	for _, n := range c.nodes {
+		if labelled(n) && spreadCounts(next, constraint, n) {
+			counts[n.Labels[constraint.TopologyKey]] += countMatches(n, next.pod.Namespace, selector, gone)
+		}
+	}
+	return counts
 }
 
 // spreadCounts reports whether a node's domain takes part in a constraint.

@@ -44,14 +44,14 @@ func condition(vmi *virtv1.VirtualMachineInstance, kind virtv1.VirtualMachineIns
 	return virtv1.VirtualMachineInstanceCondition{}
 }
 
-// annotatedMethod returns the workload's own method, or "". Where annotations differ, the more careful wins.
-func annotatedMethod(w *snapshot.Workload) (method config.Method) {
-	for _, set := range annotations(w) {
-		if own, err := config.ParseMethodAnnotation(set[names.Method]); err == nil && method != config.Migrate {
-			method = own
+// annotatedMethod returns the workload's own method, or "", and where it is. Where annotations differ, the more careful wins.
+func annotatedMethod(w *snapshot.Workload) (method config.Method, where string) {
+	for _, c := range carriers(w) {
+		if own, err := config.ParseMethodAnnotation(c.Annotations[names.Method]); err == nil && method != config.Migrate {
+			method, where = own, ", annotated on "+c.name+","
 		}
 	}
-	return method
+	return method, where
 }
 
 func (p *planner) needsRestart(w *snapshot.Workload) *obstacle {
@@ -62,10 +62,11 @@ func (p *planner) needsRestart(w *snapshot.Workload) *obstacle {
 			cause += " (" + c.Reason + ")"
 		}
 	}
-	if cmp.Or(annotatedMethod(w), fallback) == config.MigrateOrRestart {
+	own, where := annotatedMethod(w)
+	if cmp.Or(own, fallback) == config.MigrateOrRestart {
 		return nil
 	}
-	return &obstacle{NeedsRestart, cause + ", and method migrate allows no restart"}
+	return &obstacle{NeedsRestart, cause + ", and method migrate" + where + " allows no restart"}
 }
 
 func wouldNotReturn(w *snapshot.Workload) *obstacle {
@@ -96,7 +97,8 @@ func wouldLoseData(w *snapshot.Workload) *obstacle {
 	if w.VMI != nil && condition(w.VMI, virtv1.VirtualMachineInstancePaused).Status == corev1.ConditionTrue {
 		return &obstacle{WouldLoseData, "it needs a restart, and the guest is paused: its memory would be lost"}
 	}
-	if local := localData(w); local != "" && annotatedMethod(w) != config.MigrateOrRestart {
+	own, _ := annotatedMethod(w)
+	if local := localData(w); local != "" && own != config.MigrateOrRestart {
 		return &obstacle{WouldLoseData, "it needs a restart, which would lose what was written to " + local}
 	}
 	return nil

@@ -72,6 +72,13 @@ func (p *planner) nextLauncher(next *nextPod) {
 		Affinity:     spec.Affinity, TopologySpreadConstraints: spec.TopologySpreadConstraints,
 		Tolerations: append(admitted, spec.Tolerations...), ResourceClaims: w.Pod.Spec.ResourceClaims,
 	}}
+	if next.method == state.Restart {
+		next.pod.Spec.NodeSelector = labels.Merge(next.pod.Spec.NodeSelector, hardwareSelector(spec))
+		if w.VM != nil && w.VM.Spec.Instancetype != nil { // It adds its own selector to every VMI.
+			next.pod.Spec.NodeSelector = labels.Merge(w.VMI.Spec.NodeSelector, next.pod.Spec.NodeSelector)
+		}
+		next.platform = forbiddenFeatures(spec)
+	}
 	if a := w.Pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
 		// KubeVirt adds the same expressions to every term.
 		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
@@ -121,7 +128,7 @@ func growth(running, template *virtv1.DomainSpec, requests corev1.ResourceList) 
 			}
 		}
 	}
-	if _, explicit := template.Resources.Requests[corev1.ResourceCPU]; !explicit && vCPUs(template) > vCPUs(running) {
+	if _, explicit := demand(template)[corev1.ResourceCPU]; !explicit && vCPUs(template) > vCPUs(running) {
 		perCPU := requests.Cpu().MilliValue() / vCPUs(running)
 		extra[corev1.ResourceCPU] = *resource.NewMilliQuantity(perCPU*(vCPUs(template)-vCPUs(running)), resource.DecimalSI)
 	}
@@ -133,6 +140,12 @@ func demand(domain *virtv1.DomainSpec) corev1.ResourceList {
 	addTo(list, domain.Resources.Requests)
 	if _, set := list[corev1.ResourceMemory]; !set && domain.Memory != nil && domain.Memory.Guest != nil {
 		list[corev1.ResourceMemory] = domain.Memory.Guest.DeepCopy()
+	}
+	if domain.Memory != nil && domain.Memory.Hugepages != nil {
+		list[corev1.ResourceName(corev1.ResourceHugePagesPrefix+domain.Memory.Hugepages.PageSize)] = list.Memory().DeepCopy()
+	}
+	if cpu := domain.CPU; cpu != nil && cpu.DedicatedCPUPlacement && list.Cpu().IsZero() {
+		list[corev1.ResourceCPU] = *resource.NewQuantity(vCPUs(domain), resource.DecimalSI)
 	}
 	one := func(device string) {
 		if device != "" {

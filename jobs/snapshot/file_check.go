@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,7 +30,7 @@ func (f *file) checkKinds() (warnings []string, err error) {
 	if len(s.Settings.Namespaces) == 0 && s.SettingsErr == nil {
 		need("", "Namespace", "their labels set the scope, as "+names.Config+" names no namespaces")
 	}
-	if len(s.VMs)+len(s.VMIRSs) > 0 || !s.Settings.IncludePods {
+	if len(missing)+len(s.VMs)+len(s.VMIRSs) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Pods)), func(p *corev1.Pod) bool { return IsLauncher(p) }) {
 		need(virtv1.GroupVersion.Group, names.KindVMI, "to know where VMs run")
 	}
 	for _, vmi := range s.VMIs {
@@ -53,6 +54,11 @@ func (f *file) checkKinds() (warnings []string, err error) {
 	}
 	if len(s.LonghornNodes) > 0 {
 		need(appsv1.GroupName, "DaemonSet", "for the Longhorn gate")
+	}
+	for name := range s.DaemonSets {
+		if name.Namespace == longhornNamespace {
+			need(kube.Longhorn.Group, "Node", "for the Longhorn gate")
+		}
 	}
 	if len(missing) == 0 {
 		return f.warnings(), nil
@@ -89,6 +95,9 @@ func (f *file) warnings() (warnings []string) {
 	}
 	if len(f.s.Namespaces) == 0 {
 		warnings = append(warnings, "the file has no Namespace objects, so the label "+names.Enabled+" is not seen")
+	}
+	if len(f.s.VMIs) == 0 {
+		warnings = append(warnings, "the file has no "+names.KindVMI+" objects, so no VM can be away")
 	}
 	if f.s.KubeVirt == nil {
 		warnings = append(warnings, "the file has no KubeVirt object, so the KubeVirt gate is not checked")

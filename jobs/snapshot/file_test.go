@@ -89,6 +89,16 @@ func TestAFileThatLacksAKindSaysWhich(t *testing.T) {
 	}
 }
 
+func TestADumpOfAClusterWithNoVMsIsNoError(t *testing.T) {
+	text := dump(t, `Pod|VirtualMachine\w*`)
+	_, warnings, err := snapshot.Read(strings.NewReader(text))
+	require.NoError(t, err)
+	assert.Contains(t, strings.Join(warnings, "\n"), "no VirtualMachineInstance")
+
+	_, _, err = snapshot.Read(strings.NewReader(text + "---\n{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: longhorn-system, name: x}}"))
+	assert.ErrorContains(t, err, "Node.longhorn.io")
+}
+
 func TestABadFileNamesTheCause(t *testing.T) {
 	asYAML, asJSON := written(t, site())
 	for cause, text := range map[string]string{

@@ -28,9 +28,9 @@ func selecting(key string, op selection.Operator, values ...string) client.Match
 }
 
 // pods reads those that can affect the plan: the away workloads' own, those on the nodes that they
-// prefer, and those whose anti-affinity covers more than a node. If an away workload looks at other
+// prefer, and those whose affinity reaches past their node. If an away workload looks at other
 // pods itself, all of them can.
-func (r *reader) pods(away []*Workload, preferred sets.Set[string], vmisRepel bool) step {
+func (r *reader) pods(away []*Workload, preferred sets.Set[string], vmisReachFar bool) step {
 	everything := r.depth == Whole || slices.ContainsFunc(away, (*Workload).looksAtOtherPods)
 	vmis, uids := sets.New[Name](), []string(nil)
 	for _, w := range away {
@@ -41,12 +41,12 @@ func (r *reader) pods(away []*Workload, preferred sets.Set[string], vmisRepel bo
 	}
 	matters := func(pod *corev1.Pod) bool {
 		return !kube.PodEnded(pod) &&
-			(everything || preferred.Has(pod.Spec.NodeName) || vmis.Has(vmiOf(pod)) || repelsBeyondNode(pod.Spec.Affinity))
+			(everything || preferred.Has(pod.Spec.NodeName) || vmis.Has(vmiOf(pod)) || reachesFar(pod.Spec.Affinity))
 	}
 	list := func(opts ...client.ListOption) step {
 		return func(ctx context.Context) error { return listSome(ctx, r, &corev1.PodList{}, matters, opts...) }
 	}
-	if everything || vmisRepel || len(preferred) > fewEnough || len(uids) > fewEnough*mostUIDs {
+	if everything || vmisReachFar || len(preferred) > fewEnough || len(uids) > fewEnough*mostUIDs {
 		return list()
 	}
 	steps := r.podsOn(preferred, "")
@@ -91,8 +91,13 @@ func (w *Workload) looksAtOtherPods() bool {
 	return looks(w.ReplicaSet.Spec.Template.Spec.Affinity, w.ReplicaSet.Spec.Template.Spec.TopologySpreadConstraints)
 }
 
-func repelsBeyondNode(affinity *corev1.Affinity) bool {
-	return affinity != nil && affinity.PodAntiAffinity != nil &&
-		slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
-			func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname })
+// reachesFar reports whether a pod with this affinity bears on other nodes than its own.
+func reachesFar(affinity *corev1.Affinity) bool {
+	if affinity == nil || affinity.PodAntiAffinity == nil || affinity.PodAffinity != nil {
+		return affinity != nil && affinity.PodAffinity != nil
+	}
+	wide := func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }
+	return slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, wide) ||
+		slices.ContainsFunc(affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution,
+			func(term corev1.WeightedPodAffinityTerm) bool { return wide(term.PodAffinityTerm) })
 }

@@ -65,7 +65,7 @@ func (o *owner) decode() (metav1.Object, error) {
 	return rs, open(o.spec, &rs.Spec)
 }
 
-// workloads reads what is away, with its owners. It also reports whether any VMI has anti-affinity
+// workloads reads what is away, with its owners. It also reports whether any VMI has affinity
 // that reaches past its own node, since pods anywhere may then bar a move.
 func (r *reader) workloads(ctx context.Context) (farReaching bool, err error) {
 	if r.s.Settings.IncludePods {
@@ -94,7 +94,7 @@ func (r *reader) workloads(ctx context.Context) (farReaching bool, err error) {
 		if err := errors.Join(open(e.Spec, &spec), open(e.Status, &status)); err != nil {
 			return fmt.Errorf("decoding VMI %s/%s: %w", e.Metadata.Namespace, e.Metadata.Name, err)
 		}
-		farReaching = farReaching || repelsBeyondNode(spec.Affinity)
+		farReaching = farReaching || reachesFar(spec.Affinity)
 		var o *owner
 		if ref := metav1.GetControllerOfNoCopy(&e.Metadata.ObjectMeta); ref != nil {
 			o = owners[ref.UID]

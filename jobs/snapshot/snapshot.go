@@ -183,11 +183,7 @@ func (s *Snapshot) GoodSettings() *config.Settings {
 
 // Observe notes, in memory only, the returns that boot-watch has yet to record. Without it a node
 // that has just rebooted would pass for long settled.
-func (s *Snapshot) Observe(now time.Time) {
-	if !s.State.ObservedAt.IsZero() {
-		s.State.Observe(s.Nodes, s.GoodSettings(), now)
-	}
-}
+func (s *Snapshot) Observe(now time.Time) { s.State.CatchUp(s.Nodes, s.GoodSettings(), now) }
 
 // InScope reports whether failback looks after a namespace. While the settings are bad, the last
 // good ones decide.

@@ -135,7 +135,7 @@ func trimVMI(v *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance {
 func trimVMISpec(s *virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInstanceSpec {
 	spec := virtv1.VirtualMachineInstanceSpec{
 		NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
-		TopologySpreadConstraints: s.TopologySpreadConstraints, EvictionStrategy: s.EvictionStrategy,
+		TopologySpreadConstraints: s.TopologySpreadConstraints, EvictionStrategy: s.EvictionStrategy, Architecture: s.Architecture,
 		Domain: virtv1.DomainSpec{Resources: s.Domain.Resources, CPU: s.Domain.CPU, Memory: s.Domain.Memory},
 	}
 	devices := &spec.Domain.Devices
@@ -172,7 +172,7 @@ func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
 		ObjectMeta: trimMeta(vm.ObjectMeta),
 		Spec: virtv1.VirtualMachineSpec{
 			Running:     vm.Spec.Running, //nolint:staticcheck // Deprecated, but still honoured by KubeVirt.
-			RunStrategy: vm.Spec.RunStrategy, Template: trimVMITemplate(vm.Spec.Template),
+			RunStrategy: vm.Spec.RunStrategy, Instancetype: vm.Spec.Instancetype, Template: trimVMITemplate(vm.Spec.Template),
 		},
 	}
 }

@@ -101,6 +101,11 @@ func (o *Object) decide(kind string, wanted bool) Edit {
 	}
 }
 
+// Futile reports whether a VMI has opted out in vain: KubeVirt will copy the stamp back from its VM.
+func (o *Object) Futile() bool {
+	return o.owner().kind == names.KindVM && o.Metadata.Annotations[names.Stamped] != "" && o.optedOut()
+}
+
 func (o *Object) optedOut() bool {
 	return OptOut(o.Metadata.Annotations, o.templateAnnotations()) != ""
 }

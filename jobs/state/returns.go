@@ -124,3 +124,18 @@ func (n *Node) chargeTime(node *corev1.Node, settings *config.Settings, last, no
 func (s *State) Owes(node string, settings config.Settings) bool {
 	return settings.On(config.Periodic) || s.Nodes[node] != nil && s.Nodes[node].Owed != nil
 }
+
+// CatchUp is Observe for all but boot-watch, whose next look may be far off. A return that shows in
+// the Ready condition is dated by that, or it would be new at every look and never settle.
+func (s *State) CatchUp(nodes map[string]*corev1.Node, settings *config.Settings, now time.Time) {
+	last := s.ObservedAt
+	if last.IsZero() {
+		return // The baseline is boot-watch's to take.
+	}
+	s.Observe(nodes, settings, now)
+	for _, record := range s.Nodes {
+		if record.ReadySince.After(last) && record.ReadySince.Before(record.ReturnedAt) {
+			record.ReturnedAt = record.ReadySince
+		}
+	}
+}

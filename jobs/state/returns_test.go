@@ -156,3 +156,12 @@ func TestClaimsKeepToTheLimitAndOnePerOwner(t *testing.T) {
 	assert.Equal(t, []int64{fixture.Noon.Unix()}, s.VMs.History["web"].Ends)
 	assert.True(t, s.Claim(state.Move{ID: "4", Key: "cam"}, 2))
 }
+
+func TestAReturnThatNoTickHasSeenStillSettles(t *testing.T) {
+	w := newWatch(t)
+	w.now = w.now.Add(time.Minute)
+	w.boot()
+	w.setReady(corev1.ConditionTrue)
+	w.CatchUp(map[string]*corev1.Node{"a": w.node}, w.settings, w.now.Add(time.Hour))
+	assert.Equal(t, w.now, w.Nodes["a"].ReturnedAt)
+}

@@ -61,6 +61,8 @@ type Owed struct {
 	// Spent is how much of retryFor is used up, and Counting whether that clock was running at ObservedAt.
 	Spent    time.Duration `json:"spent,omitempty"`
 	Counting bool          `json:"counting,omitempty"`
+	// PolicyRan says that an operator's own policy has run to its end for this return.
+	PolicyRan bool `json:"policyRan,omitempty"`
 	// Told is a digest of the last verdict that was announced, so that it is announced once.
 	Told Key `json:"told,omitempty"`
 }

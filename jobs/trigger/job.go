@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/names"
 	"vmfailback.io/failback/jobs/state"
 )
@@ -46,13 +45,8 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	return job
 }
 
-// Served reports whether the Job ran an operator's own policy to its end for this return of the node.
-// A run that exits with an error counts: stock strategies must not evict again on every tick.
-func Served(job *batchv1.Job, node string, owed *state.Owed) bool {
-	if job == nil || job.CreationTimestamp.Time.Before(owed.Since) ||
-		!slices.Contains(strings.Split(job.Annotations[names.ServesReturnsOf], ","), node) {
-		return false
-	}
-	end := kube.JobEnd(job)
-	return end != nil && end.Reason != batchv1.JobReasonDeadlineExceeded
+// Serves reports whether the Job was started to run an operator's own policy for this return of the node.
+func Serves(job *batchv1.Job, node string, owed *state.Owed) bool {
+	return job != nil && !job.CreationTimestamp.Time.Before(owed.Since) &&
+		slices.Contains(strings.Split(job.Annotations[names.ServesReturnsOf], ","), node)
 }

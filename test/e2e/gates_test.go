@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -132,4 +134,16 @@ func TestAForbiddenLonghornClosesTheGate(t *testing.T) {
 
 	s.kubectl("apply", "-k", lab.DefaultOverlay)
 	s.until("db is home", func() bool { return s.places()["db"] == "a" })
+}
+
+// The read takes as long as a plan counts as fresh, which must not keep the Job planning for ever.
+func TestAHangingKubeVirtClosesTheGate(t *testing.T) {
+	s := newSite(t)
+	s.away(fixture.VM("db"))
+	s.Sim.SetTap(&sim.Tap{Before: func(_ *sim.Container, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/kubevirts") {
+			<-r.Context().Done()
+		}
+	}})
+	assert.Contains(t, s.cli("run", "--wait"), "0 moved, 1 left in place")
 }
