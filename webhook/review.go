@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
+
+	"vmfailback.io/failback/jobs/kube"
 )
 
 // maxBodyBytes has room for the two objects of an update, at the API server's own limit.
@@ -37,7 +39,9 @@ func admit[Object, Old any](judge func(context.Context, *request[Object, Old]) a
 		}
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 		if err == nil {
-			err = json.Unmarshal(body, &review)
+			if err = kube.Unmarshal(body, &review); err != nil {
+				_ = json.Unmarshal(body, &review) // This one goes on past a fault, and so finds the UID.
+			}
 		}
 		if review.Request.UID == "" {
 			http.Error(w, "the body is not an AdmissionReview of at most 7 MiB", http.StatusBadRequest)

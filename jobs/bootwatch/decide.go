@@ -16,6 +16,7 @@ import (
 type decision struct {
 	// start is the trigger of the Job to start, or "".
 	start state.Trigger
+	lead  trigger.Lead
 	// serves lists the returns that an operator's own policy is run for.
 	serves   []string
 	verdicts map[string]verdict
@@ -51,6 +52,9 @@ func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], j
 	case !canRun:
 	case ownPolicy && (len(d.serves) > 0 || periodic(s)), active && !ownPolicy && len(survey.Due.Moves) > 0:
 		d.start = state.Return
+		if moves := survey.Due.Moves; len(moves) > 0 && moves[0].Workload.VMI != nil && !s.FarReaching {
+			d.lead = trigger.Lead{VMI: snapshot.NameOf(moves[0].Workload), PlannedAt: s.TakenAt}
+		}
 	case len(s.State.InFlight) > 0:
 		d.start = state.FollowUp
 	}

@@ -15,6 +15,7 @@ import (
 	"vmfailback.io/failback/jobs/plan"
 	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -65,6 +66,13 @@ func TestDecide(t *testing.T) {
 		assert.Equal(t, tc.start, d.start, name)
 		assert.Equal(t, tc.ends, d.verdicts["a"].ends, name)
 	}
+}
+
+func TestTheLeadIsNamedOnlyIfNoDistantVMCanBarIt(t *testing.T) {
+	s := owedSite(fixture.VM("x"))
+	assert.Equal(t, "x", trigger.ParseLead(decideFor(s, nil).lead.String()).VMI.Name)
+	s.FarReaching = true
+	assert.Zero(t, decideFor(s, nil).lead)
 }
 
 func TestNobodyWaitsForATieBreaker(t *testing.T) {

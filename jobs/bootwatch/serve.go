@@ -73,7 +73,7 @@ func (w *watcher) start(ctx context.Context, s *snapshot.Snapshot, d decision) e
 	if d.start == "" {
 		return nil
 	}
-	result, err := trigger.Start(ctx, w.client, trigger.Request{Trigger: d.start, Settings: s.Settings, Serves: d.serves, SelfHeal: w.options.SelfHeal})
+	result, err := trigger.Start(ctx, w.client, trigger.Request{Trigger: d.start, Settings: s.Settings, Serves: d.serves, Lead: d.lead, SelfHeal: w.options.SelfHeal})
 	if result.Created {
 		w.jobs++
 		w.log.Info("Started the Job", "job", result.Job.Name, "trigger", d.start)

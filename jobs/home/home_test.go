@@ -13,9 +13,9 @@ import (
 
 type terms = []corev1.PreferredSchedulingTerm
 
-func labelled(key string, weight int32) corev1.PreferredSchedulingTerm {
+func onSSD(weight int32) corev1.PreferredSchedulingTerm {
 	return corev1.PreferredSchedulingTerm{Weight: weight, Preference: corev1.NodeSelectorTerm{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpExists}},
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "ssd", Operator: corev1.NodeSelectorOpExists}},
 	}}
 }
 
@@ -23,7 +23,7 @@ func TestWeightsAreSummed(t *testing.T) {
 	s := fixture.Site()
 	s.Nodes["b"].Labels["ssd"] = ""
 	ranking := s.Ranker().Rank(&corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-		PreferredDuringSchedulingIgnoredDuringExecution: terms{fixture.Weigh("a", 50), fixture.Weigh("b", 30), labelled("ssd", 30), fixture.Weigh("gone", 100)},
+		PreferredDuringSchedulingIgnoredDuringExecution: terms{fixture.Weigh("a", 50), fixture.Weigh("b", 30), onSSD(30), fixture.Weigh("gone", 100)},
 	}})
 	assert.Equal(t, home.Ranking{{s.Nodes["b"], 60}, {s.Nodes["a"], 50}}, ranking)
 	assert.Empty(t, ranking.Better("b"))
@@ -36,11 +36,11 @@ func TestPrefer(t *testing.T) {
 	a, b := s.Nodes["a"], s.Nodes["b"]
 	a.Labels["ssd"] = ""
 
-	got, err := s.Ranker().Prefer([]*corev1.Node{a, b}, terms{fixture.Weigh("c", 100), labelled("ssd", 10)})
+	got, err := s.Ranker().Prefer([]*corev1.Node{a, b}, terms{fixture.Weigh("c", 100), onSSD(10)})
 	require.NoError(t, err)
-	assert.Equal(t, terms{fixture.Weigh("a", 100), fixture.Weigh("b", 50), labelled("ssd", 10)}, got)
+	assert.Equal(t, terms{fixture.Weigh("a", 100), fixture.Weigh("b", 50), onSSD(10)}, got)
 
-	_, err = s.Ranker().Prefer([]*corev1.Node{b}, terms{labelled("ssd", 60)})
+	_, err = s.Ranker().Prefer([]*corev1.Node{b}, terms{onSSD(60)})
 	assert.ErrorContains(t, err, "--replace")
 	_, err = s.Ranker().Prefer([]*corev1.Node{a, b, a}, nil)
 	assert.ErrorContains(t, err, "named twice")

@@ -38,6 +38,8 @@ type Client struct {
 	// Namespace is where failback is installed.
 	Namespace string
 	raw       rest.Interface
+	// uncompressed spares both ends gzip, which within a cluster costs more time than it saves.
+	uncompressed bool
 }
 
 // New connects to a cluster. It makes no request.
@@ -51,7 +53,7 @@ func New(config *rest.Config, namespace string) (*Client, error) {
 
 // Borrow builds a Client on the connection, credentials and rate limit of another.
 func Borrow(from *rest.RESTClient, namespace string) (*Client, error) {
-	config := &rest.Config{Host: from.Get().AbsPath("/").URL().String(), RateLimiter: from.GetRateLimiter()}
+	config := &rest.Config{Host: from.Get().AbsPath("/").URL().String(), RateLimiter: from.GetRateLimiter(), DisableCompression: true}
 	config.Host, _, _ = strings.Cut(config.Host, "?")
 	return newClient(config, from.Client, namespace)
 }
@@ -69,7 +71,7 @@ func newClient(config *rest.Config, httpClient *http.Client, namespace string) (
 	if err != nil {
 		return nil, fmt.Errorf("building a client: %w", err)
 	}
-	return &Client{WithWatch: typed, Namespace: namespace, raw: untyped.RESTClient()}, nil
+	return &Client{WithWatch: typed, Namespace: namespace, raw: untyped.RESTClient(), uncompressed: config.DisableCompression}, nil
 }
 
 // Own returns the key of an object in failback's namespace.

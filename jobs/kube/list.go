@@ -2,10 +2,12 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -63,6 +65,9 @@ type Query struct {
 
 func (c *Client) request(q Query) *rest.Request {
 	request := c.raw.Get().AbsPath("/apis", q.Resource.Group, q.Resource.Version).SetHeader("Accept", "application/json")
+	if c.uncompressed {
+		request.SetHeader("Accept-Encoding", "identity")
+	}
 	return request.NamespaceIfScoped(q.Namespace, q.Namespace != "").Resource(q.Resource.Resource)
 }
 
@@ -83,7 +88,7 @@ func EachJSON[T any](ctx context.Context, c *Client, q Query, visit func(*T) err
 			Metadata metav1.ListMeta `json:"metadata"`
 			Items    []*T            `json:"items"`
 		}
-		if err := decode(request.Do(ctx), &page); err != nil {
+		if err := decode(ctx, request, &page); err != nil {
 			return fmt.Errorf("listing %s: %w", q.Resource.GroupResource(), err)
 		}
 		for _, item := range page.Items {
@@ -110,19 +115,22 @@ func ListJSON[T any](ctx context.Context, c *Client, q Query) ([]*T, error) {
 // GetJSON reads one custom resource, decoding only the fields that T has.
 func GetJSON[T any](ctx context.Context, c *Client, q Query, name string) (*T, error) {
 	object := new(T)
-	if err := decode(c.request(q).Name(name).Do(ctx), object); err != nil {
+	if err := decode(ctx, c.request(q).Name(name), object); err != nil {
 		return nil, fmt.Errorf("reading %s %s: %w", q.Resource.GroupResource(), name, err)
 	}
 	return object, nil
 }
 
-func decode[T any](result rest.Result, into *T) error {
-	if err := result.Error(); err != nil {
-		return err
-	}
-	body, err := result.Raw()
+// decode works while the answer is still arriving, and never holds all of its text.
+func decode[T any](ctx context.Context, request *rest.Request, into *T) error {
+	body, err := request.Stream(ctx)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(body, into)
+	return errors.Join(json.UnmarshalRead(body, into, onePass), body.Close())
 }
+
+var onePass = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false), json.MatchCaseInsensitiveNames(false))
+
+// Unmarshal decodes what the API server has encoded, several times as fast as encoding/json. Keys must have their exact case.
+func Unmarshal[T any](data []byte, into *T) error { return json.Unmarshal(data, into, onePass) }

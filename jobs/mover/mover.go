@@ -19,6 +19,7 @@ import (
 	"vmfailback.io/failback/jobs/plan"
 	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
 )
 
 const (
@@ -49,6 +50,7 @@ type Options struct {
 	Trigger state.Trigger
 	// JobUID is the Job that this process belongs to, if any.
 	JobUID  types.UID
+	Lead    trigger.Lead
 	Evictor Evictor
 	// DryRun logs the plan and writes nothing.
 	DryRun bool
@@ -67,6 +69,8 @@ type mover struct {
 	plannedAt time.Time
 	// stale says that something has happened since the last plan.
 	stale bool
+	// partial says that the plan covers only the lead.
+	partial bool
 	// halted is why no further move may start.
 	halted error
 
@@ -111,6 +115,7 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 }
 
 func (m *mover) preview(ctx context.Context) error {
+	m.Lead = trigger.Lead{}
 	if err := m.replan(ctx); err != nil {
 		return err
 	}
@@ -159,7 +164,7 @@ func (m *mover) step(ctx context.Context) (done bool, err error) {
 	for m.halted == nil && m.inFlight() < m.s.Settings.MaxParallel {
 		move, found := m.peek()
 		switch old := time.Since(m.plannedAt) > replanEvery; {
-		case old, !found && m.stale && m.inFlight() == 0:
+		case old, !found && (m.partial || m.stale && m.inFlight() == 0):
 			err = m.replan(ctx)
 		case found:
 			err = m.start(ctx, move)
@@ -218,7 +223,7 @@ func (m *mover) finish(ctx context.Context, runErr error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
 	var away map[string]int
-	if m.s != nil && !m.stale && m.s.Problem() == nil {
+	if m.s != nil && !m.stale && !m.partial && m.s.Problem() == nil {
 		away = plan.TakeSurvey(m.s, time.Now()).CountAway()
 	}
 	return m.update(ctx, func(st *state.State) {

@@ -10,6 +10,7 @@ import (
 	"vmfailback.io/failback/jobs/plan"
 	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
 )
 
 // mostAttempts bounds the tries of a move that keeps failing to start. Any other move gets one.
@@ -17,7 +18,7 @@ const mostAttempts = 3
 
 // replan reads the cluster afresh and fills the queue.
 func (m *mover) replan(ctx context.Context) error {
-	s, err := snapshot.Gather(ctx, m.client, snapshot.ForPlan)
+	s, err := m.gather(ctx)
 	if err != nil {
 		return err
 	}
@@ -29,7 +30,11 @@ func (m *mover) replan(ctx context.Context) error {
 		m.run.Mode = s.Settings.Mode
 	}
 	p := plan.Make(s, time.Now(), plan.Options{Target: m.mayTarget})
-	p.Log(m.log)
+	if m.partial {
+		p.Moves = slices.DeleteFunc(p.Moves, func(move plan.Move) bool { return m.failedBefore(move) > 0 })
+	} else {
+		p.Log(m.log)
+	}
 	m.queue, m.skipped = p.Moves, len(p.Skips)
 	// The first VM to a node decides whether others follow, so one that failed before goes last.
 	slices.SortStableFunc(m.queue, func(a, b plan.Move) int { return m.failedBefore(a) - m.failedBefore(b) })
@@ -41,6 +46,16 @@ func (m *mover) replan(ctx context.Context) error {
 	}
 	m.checkMode()
 	return nil
+}
+
+// gather reads only the lead the first time, unless the plan that chose it has grown old.
+func (m *mover) gather(ctx context.Context) (*snapshot.Snapshot, error) {
+	lead := m.Lead
+	m.Lead = trigger.Lead{}
+	if m.partial = time.Since(lead.PlannedAt).Abs() < replanEvery; m.partial {
+		return snapshot.GatherOne(ctx, m.client, lead.VMI)
+	}
+	return snapshot.Gather(ctx, m.client, snapshot.ForPlan)
 }
 
 func (m *mover) mayTarget(node string) bool {

@@ -47,9 +47,8 @@ func (m *mover) start(ctx context.Context, queued plan.Move) error {
 		err = m.Evictor.Evict(ctx, pod)
 	}
 	if err != nil {
-		// The request may have got through all the same. Following the move finds out.
 		m.startErrs[move.ID] = err
-		return nil
+		return nil //nolint:nilerr // The request may have got through all the same. Following the move finds out.
 	}
 	m.started.Insert(move.ID)
 	m.log.Info("Moving", tripFields(move.Trip)...)

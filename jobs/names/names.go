@@ -34,6 +34,7 @@ const (
 	EnvPod       = "FAILBACK_POD"
 	EnvNode      = "FAILBACK_NODE"
 	EnvJobUID    = "FAILBACK_JOB_UID"
+	EnvLead      = "FAILBACK_LEAD"
 	EnvTrigger   = "FAILBACK_TRIGGER"
 )
 

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/names"
@@ -34,6 +36,8 @@ const (
 type reader struct {
 	client *kube.Client
 	depth  Depth
+	// only, if set, is the one VMI to look at.
+	only Name
 	// mu guards s while requests run.
 	mu sync.Mutex
 	s  *Snapshot
@@ -71,22 +75,29 @@ func Basics(ctx context.Context, c *kube.Client) (*Snapshot, error) {
 // Nodes reads only the nodes.
 func Nodes(ctx context.Context, c *kube.Client) (*Snapshot, error) {
 	r := &reader{client: c, s: New(c.Namespace)}
-	return r.s, listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
+	return r.s, r.nodes(ctx)
 }
 
 // Gather reads what the planner needs.
 func Gather(ctx context.Context, c *kube.Client, depth Depth) (*Snapshot, error) {
-	r := &reader{client: c, s: New(c.Namespace), depth: depth}
+	return (&reader{client: c, s: New(c.Namespace), depth: depth}).gather(ctx)
+}
+
+// GatherOne reads what the planner needs for one VMI, in a cluster where no VMI was just found to be FarReaching.
+func GatherOne(ctx context.Context, c *kube.Client, vmi Name) (*Snapshot, error) {
+	return (&reader{client: c, s: New(c.Namespace), only: vmi}).gather(ctx)
+}
+
+func (r *reader) gather(ctx context.Context) (*Snapshot, error) {
 	if err := r.basics(ctx); err != nil {
 		return nil, err
 	}
 	r.s.Observe(r.s.TakenAt)
-	elsewhere, err := r.workloads(ctx)
-	if err != nil {
+	if err := r.workloads(ctx); err != nil {
 		return nil, err
 	}
 	away := r.s.Away()
-	if len(away) == 0 && depth == ForPlan {
+	if len(away) == 0 && r.depth == ForPlan {
 		return r.s, nil
 	}
 	preferred := sets.New[string]()
@@ -96,10 +107,10 @@ func Gather(ctx context.Context, c *kube.Client, depth Depth) (*Snapshot, error)
 		}
 	}
 	gated := preferred
-	if depth != ForPlan {
+	if r.depth != ForPlan {
 		gated = sets.KeySet(r.s.Nodes)
 	}
-	err = together(ctx, r.pods(away, preferred, elsewhere), r.gates(gated),
+	err := together(ctx, r.pods(away, preferred), r.gates(gated),
 		r.migrations(kube.Query{Resource: kube.Migrations}, away...), r.budgets(away), r.migrationCRD)
 	if err != nil {
 		return nil, err
@@ -119,12 +130,16 @@ func (s *Snapshot) ReadGates(ctx context.Context, c *kube.Client, nodes sets.Set
 // Refresh rereads all that the move of one workload depends on, and the pods on the named nodes.
 func (s *Snapshot) Refresh(ctx context.Context, c *kube.Client, w *Workload, nodes sets.Set[string]) error {
 	r := &reader{client: c, s: s}
-	for name, pod := range s.Pods {
-		if nodes.Has(pod.Spec.NodeName) {
-			delete(s.Pods, name)
-		}
+	maps.DeleteFunc(s.Pods, func(_ Name, pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) })
+	judged := sets.New(Name{Name: w.Node})
+	for _, choice := range w.Ranking {
+		judged.Insert(NameOf(choice.Node))
 	}
-	steps := append(r.podsOn(nodes, ""), r.basics, r.gates(nodes), r.workload(w), r.budgets([]*Workload{w}),
+	maps.DeleteFunc(s.Nodes, func(name string, _ *corev1.Node) bool { return judged.Has(Name{Name: name}) })
+	s.TakenAt = time.Now()
+	steps := append(r.podsOn(nodes, ""), r.settings, r.gates(nodes), r.workload(w), r.budgets([]*Workload{w}),
+		r.stateThen(func(ctx context.Context) error { return fetch[corev1.Node](ctx, r, &corev1.NodeList{}, judged) }),
+		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
 		func(ctx context.Context) error { return r.storage(ctx, []*Workload{w}, nodes) })
 	if err := together(ctx, steps...); err != nil {
 		return err
@@ -134,23 +149,30 @@ func (s *Snapshot) Refresh(ctx context.Context, c *kube.Client, w *Workload, nod
 }
 
 func (r *reader) basics(ctx context.Context) error {
-	r.change(func(s *Snapshot) {
-		clear(s.Nodes)
-		clear(s.Namespaces)
-		s.TakenAt = time.Now()
-	})
-	// The state is read before the nodes, so that it is never the newer of the two.
-	stateThenNodes := func(ctx context.Context) error {
+	r.s.TakenAt = time.Now()
+	return together(ctx, r.settings, r.stateThen(r.nodes), r.namespaces())
+}
+
+func (r *reader) nodes(ctx context.Context) error {
+	return listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
+}
+
+func (r *reader) namespaces(opts ...client.ListOption) step {
+	return func(ctx context.Context) error {
+		return listAll[*corev1.Namespace](ctx, r, &corev1.NamespaceList{}, opts...)
+	}
+}
+
+// stateThen reads the state before the nodes, so that it is never the newer of the two.
+func (r *reader) stateThen(nodes step) step {
+	return func(ctx context.Context) error {
 		cm, err := state.Fetch(ctx, r.client)
 		if err != nil {
 			return err
 		}
 		r.add(cm)
-		return listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
+		return nodes(ctx)
 	}
-	return together(ctx, r.settings, stateThenNodes, func(ctx context.Context) error {
-		return listAll[*corev1.Namespace](ctx, r, &corev1.NamespaceList{})
-	})
 }
 
 func (r *reader) settings(ctx context.Context) error {

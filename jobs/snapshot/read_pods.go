@@ -14,8 +14,12 @@ import (
 	"vmfailback.io/failback/jobs/kube"
 )
 
-// mostUIDs keeps a label selector well within the URL sizes that proxies accept.
-const mostUIDs = 100
+const (
+	// mostUIDs keeps a label selector well within the URL sizes that proxies accept.
+	mostUIDs = 100
+	// mostNodes is how many nodes' pods are listed one node at a time. The API server has an index for that.
+	mostNodes = 32
+)
 
 var notLaunchers = selecting(virtv1.AppLabel, selection.NotEquals, launcherLabel)
 
@@ -30,7 +34,7 @@ func selecting(key string, op selection.Operator, values ...string) client.Match
 // pods reads those that can affect the plan: the away workloads' own, those on the nodes that they
 // prefer, and those whose affinity reaches past their node. If an away workload looks at other
 // pods itself, all of them can.
-func (r *reader) pods(away []*Workload, preferred sets.Set[string], vmisReachFar bool) step {
+func (r *reader) pods(away []*Workload, preferred sets.Set[string]) step {
 	everything := r.depth == Whole || slices.ContainsFunc(away, (*Workload).looksAtOtherPods)
 	vmis, uids := sets.New[Name](), []string(nil)
 	for _, w := range away {
@@ -46,7 +50,7 @@ func (r *reader) pods(away []*Workload, preferred sets.Set[string], vmisReachFar
 	list := func(opts ...client.ListOption) step {
 		return func(ctx context.Context) error { return listSome(ctx, r, &corev1.PodList{}, matters, opts...) }
 	}
-	if everything || vmisReachFar || len(preferred) > fewEnough || len(uids) > fewEnough*mostUIDs {
+	if everything || r.s.FarReaching || len(preferred) > mostNodes || len(uids) > fewEnough*mostUIDs {
 		return list()
 	}
 	steps := r.podsOn(preferred, "")
@@ -68,7 +72,7 @@ func (r *reader) podsOn(nodes sets.Set[string], namespace string) []step {
 			}, append(opts, client.InNamespace(namespace))...)
 		}
 	}
-	if len(nodes) > fewEnough {
+	if len(nodes) > mostNodes {
 		return []step{list()}
 	}
 	var steps []step

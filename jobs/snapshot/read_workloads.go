@@ -2,16 +2,11 @@ package snapshot
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -21,111 +16,6 @@ import (
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/names"
 )
-
-// envelope is a KubeVirt object with its body still encoded. Nearly all VMs are at home, and
-// finding that out takes only two of their fields.
-type envelope struct {
-	Metadata struct {
-		metav1.ObjectMeta
-		ManagedFields ignored `json:"managedFields"`
-	} `json:"metadata"`
-	Spec   json.RawMessage `json:"spec"`
-	Status json.RawMessage `json:"status"`
-}
-
-type ignored struct{}
-
-func (*ignored) UnmarshalJSON([]byte) error { return nil }
-
-type placement struct {
-	Affinity *corev1.Affinity `json:"affinity"`
-}
-
-func open[T any](raw json.RawMessage, into *T) error {
-	if raw == nil {
-		return nil
-	}
-	return json.Unmarshal(raw, into)
-}
-
-// owner is a VM or VMIRS that is decoded only if one of its VMIs proves to be away.
-type owner struct {
-	kind    string
-	meta    metav1.ObjectMeta
-	spec    json.RawMessage
-	ranking home.Ranking
-}
-
-func (o *owner) decode() (metav1.Object, error) {
-	if o.kind == names.KindVM {
-		vm := &virtv1.VirtualMachine{ObjectMeta: o.meta}
-		return vm, open(o.spec, &vm.Spec)
-	}
-	rs := &virtv1.VirtualMachineInstanceReplicaSet{ObjectMeta: o.meta}
-	return rs, open(o.spec, &rs.Spec)
-}
-
-// workloads reads what is away, with its owners. It also reports whether any VMI has affinity
-// that reaches past its own node, since pods anywhere may then bar a move.
-func (r *reader) workloads(ctx context.Context) (farReaching bool, err error) {
-	if r.s.Settings.IncludePods {
-		if err := r.plainPods(ctx); err != nil {
-			return false, err
-		}
-	}
-	ranker, owners := r.s.Ranker(), map[types.UID]*owner{}
-	for kind, resource := range map[string]schema.GroupVersionResource{names.KindVM: kube.VMs, names.KindVMIRS: kube.VMIRSs} {
-		err := kube.EachJSON(ctx, r.client, kube.Query{Resource: resource}, func(e *envelope) error {
-			if !r.s.InScope(e.Metadata.Namespace) && r.depth != Whole {
-				return nil
-			}
-			var spec struct{ Template struct{ Spec placement } }
-			err := open(e.Spec, &spec)
-			owners[e.Metadata.UID] = &owner{kind, trimMeta(e.Metadata.ObjectMeta), e.Spec, ranker.Rank(spec.Template.Spec.Affinity)}
-			return err
-		})
-		if client.IgnoreNotFound(err) != nil {
-			return false, err
-		}
-	}
-	err = kube.EachJSON(ctx, r.client, kube.Query{Resource: kube.VMIs}, func(e *envelope) error {
-		var spec placement
-		var status struct{ NodeName string }
-		if err := errors.Join(open(e.Spec, &spec), open(e.Status, &status)); err != nil {
-			return fmt.Errorf("decoding VMI %s/%s: %w", e.Metadata.Namespace, e.Metadata.Name, err)
-		}
-		farReaching = farReaching || reachesFar(spec.Affinity)
-		var o *owner
-		if ref := metav1.GetControllerOfNoCopy(&e.Metadata.ObjectMeta); ref != nil {
-			o = owners[ref.UID]
-		}
-		ranking := ranker.Rank(spec.Affinity)
-		if o != nil {
-			ranking = o.ranking
-		}
-		if r.depth == Whole || len(ranking.Better(status.NodeName)) > 0 && r.s.InScope(e.Metadata.Namespace) {
-			return r.keep(e, o)
-		}
-		return nil
-	})
-	return farReaching, client.IgnoreNotFound(err)
-}
-
-func (r *reader) keep(e *envelope, o *owner) error {
-	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: e.Metadata.ObjectMeta}
-	if err := errors.Join(open(e.Spec, &vmi.Spec), open(e.Status, &vmi.Status)); err != nil {
-		return fmt.Errorf("decoding VMI %s: %w", NameOf(vmi), err)
-	}
-	if r.add(vmi); o == nil {
-		return nil
-	}
-	object, err := o.decode()
-	if err != nil {
-		return fmt.Errorf("decoding %s %s: %w", o.kind, NameOf(object), err)
-	}
-	r.add(object)
-	return nil
-}
 
 func (r *reader) plainPods(ctx context.Context) error {
 	scope := r.s.Scope()

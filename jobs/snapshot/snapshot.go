@@ -64,6 +64,8 @@ type Snapshot struct {
 	DaemonSets      map[Name]*appsv1.DaemonSet
 
 	Unread Unread
+	// FarReaching says that some VMI has affinity that reaches past its node, so that pods anywhere may bar a move.
+	FarReaching bool
 }
 
 // Unread says why a part could not be read. That is not the same as not installed, and passes no gate.

@@ -171,7 +171,7 @@ func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
 	return &virtv1.VirtualMachine{
 		ObjectMeta: trimMeta(vm.ObjectMeta),
 		Spec: virtv1.VirtualMachineSpec{
-			Running:     vm.Spec.Running, //nolint:staticcheck // Deprecated, but still honoured by KubeVirt.
+			Running:     vm.Spec.Running,
 			RunStrategy: vm.Spec.RunStrategy, Instancetype: vm.Spec.Instancetype, Template: trimVMITemplate(vm.Spec.Template),
 		},
 	}

@@ -39,6 +39,9 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	containers := job.Spec.Template.Spec.Containers
 	main := &containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == containerName }))]
 	main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvTrigger, Value: string(request.Trigger)})
+	if !request.Lead.PlannedAt.IsZero() {
+		main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvLead, Value: request.Lead.String()})
+	}
 	if request.Settings.Mode == config.Report && request.policy() != config.OwnPolicy {
 		main.Args = append(main.Args, "--dry-run") // Stock strategies know nothing of the mode.
 	}

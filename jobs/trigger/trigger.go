@@ -25,6 +25,7 @@ import (
 type Request struct {
 	Trigger  state.Trigger
 	Settings config.Settings
+	Lead     Lead
 	// Serves names the nodes whose returns an operator's own policy is run for.
 	Serves []string
 	// SelfHeal restores the Job's ServiceAccount, ClusterRole and binding if they are missing.

@@ -216,3 +216,14 @@ func TestEachMoveIsCheckedAgainJustBeforeItStarts(t *testing.T) {
 	s.until("the run has ended", func() bool { return strings.Contains(s.cli("history"), "the Job has been replaced") })
 	assert.Empty(t, s.disturbed())
 }
+
+// Only the pods that matter are read, and this one is on neither of the VM's nodes.
+func TestADistantVMsAntiAffinityIsSeen(t *testing.T) {
+	s := newSite(t)
+	s.away(restartable("web"))
+	s.kubectl("label", "nodes", "a", "c", corev1.LabelTopologyZone+"=east")
+	s.must(s.Create(s.ctx, fixture.VM("rival").Home("c").With(func(spec *virtv1.VirtualMachineInstanceSpec) {
+		spec.Affinity.PodAntiAffinity = fixture.Avoid("web", corev1.LabelTopologyZone)
+	})))
+	assert.Contains(t, s.why("web"), "the pod anti-affinity of apps/virt-launcher-rival")
+}

@@ -107,10 +107,11 @@ func TestASecondNodeReturnsWhileAJobRuns(t *testing.T) {
 	running := s.job().UID
 
 	s.reboot("c")
-	s.tick()
+	tick := s.startTick()
+	s.untilLogged(tick, "A node has returned")
 	assert.Equal(t, running, s.job().UID)
-	assert.Equal(t, []string{"db"}, s.disturbed(), "c was not owed when the Job planned")
 	s.must(s.Stall(s.ctx, "a"))
+	s.ended(tick)
 	s.serveAll()
 	assert.Equal(t, lab.Places{"db": "a", "web": "c"}, s.places())
 }

@@ -40,7 +40,7 @@ var fitCases = rapid.Custom(func(t *rapid.T) fitCase {
 	if rapid.Bool().Draw(t, "") {
 		c.guest.Restartable()
 	}
-	if !sometimes() || !sometimes() {
+	if rapid.IntRange(0, 7).Draw(t, "") < 7 {
 		spec.Tolerations = []corev1.Toleration{{Key: repair.Key, Operator: corev1.TolerationOpExists}}
 	}
 	if sometimes() {

@@ -23,6 +23,7 @@ import (
 	"vmfailback.io/failback/jobs/names"
 	"vmfailback.io/failback/jobs/plugins/internal/cluster"
 	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/trigger"
 )
 
 type plugin struct {
@@ -51,6 +52,7 @@ func (p *plugin) Deschedule(ctx context.Context, nodes []*corev1.Node) *framewor
 	err := mover.Run(ctx, p.client, mover.Options{
 		Trigger: cmp.Or(state.Trigger(os.Getenv(names.EnvTrigger)), state.Manual),
 		JobUID:  types.UID(os.Getenv(names.EnvJobUID)),
+		Lead:    trigger.ParseLead(os.Getenv(names.EnvLead)),
 		Evictor: evictor{p.handle.Evictor(), nodes},
 		DryRun:  p.dryRun,
 	})

@@ -1,0 +1,190 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/process"
+)
+
+// serveFixedPatch is the least that a webhook can do: read the request's UID, and answer.
+func serveFixedPatch(address, certDir string) error {
+	patch := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{%q:"true",%q:"true"}}]`, names.Evict, names.Stamped))
+	server := &http.Server{Addr: address, ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review struct{ Request struct{ UID string } }
+		if json.NewDecoder(r.Body).Decode(&review) == nil {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":%q,"allowed":true,"patchType":"JSONPatch","patch":%q}}`, review.Request.UID, patch)
+		}
+	})}
+	return server.ListenAndServeTLS(filepath.Join(certDir, corev1.TLSCertKey), filepath.Join(certDir, corev1.TLSPrivateKeyKey))
+}
+
+// startWebhook runs the real one with the lab's certificate, and points its configuration straight at it.
+func (c *cluster) startWebhook(ctx context.Context) (running *process.Process, url string, err error) {
+	address, hooks := process.FreeAddress(), &admissionv1.MutatingWebhookConfiguration{}
+	p, err := installed(ctx, c.Lab, names.Webhook, "--address="+address, "--metrics-address="+process.FreeAddress(), "--cert-dir="+c.Dir)
+	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks)); err != nil {
+		return nil, "", err
+	}
+	url = "https://" + address + "/stamp"
+	hooks.Webhooks[0].ClientConfig = admissionv1.WebhookClientConfig{URL: &url, CABundle: c.Config.CAData}
+	if err := c.Client.Update(ctx, hooks); err != nil {
+		return nil, "", err
+	}
+	if running, err = p.start(c.Lab); err != nil {
+		return nil, "", err
+	}
+	return running, url, c.untilStamped(ctx, fixture.Namespace)
+}
+
+func (c *cluster) untilStamped(ctx context.Context, namespace string) error {
+	return lab.Until(ctx, "a VMI in "+namespace+" is stamped", func() (bool, error) {
+		vmi := fixture.VMI("probe").In(namespace).Object()
+		err := c.Client.Create(ctx, vmi, client.DryRunAll)
+		return vmi.GetAnnotations()[names.Evict] == "true", err
+	})
+}
+
+// Each peer stamps in the namespace of its own name.
+const unmutated, byPolicy, byFixedPatch = "none", "policy", "fixed"
+
+func (c *cluster) startPeers(ctx context.Context) (*process.Process, error) {
+	self, err := os.Executable()
+	for _, name := range []string{unmutated, byPolicy, byFixedPatch} {
+		namespace := fixture.InScope(name)
+		namespace.Labels[names.Enabled] = "false"
+		err = errors.Join(err, c.Client.Create(ctx, namespace))
+	}
+	address := process.FreeAddress()
+	hook := lab.Hook("fixed", "https://"+address, c.Config.CAData, kube.VMIs.Group, kube.VMIs.Resource)
+	hook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: byFixedPatch}}
+	_, policyErr := c.Kubectl(ctx, "apply", "-f", filepath.Join("test", "bench", "policy.yaml"))
+	hooks := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "fixed"}, Webhooks: []admissionv1.MutatingWebhook{hook}}
+	if err := errors.Join(err, policyErr, c.Client.Create(ctx, hooks)); err != nil {
+		return nil, err
+	}
+	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.Dir}}.start(c.Lab)
+	if err != nil {
+		return nil, err
+	}
+	return running, errors.Join(c.untilStamped(ctx, byPolicy), c.untilStamped(ctx, byFixedPatch))
+}
+
+// admission leaves its two servers to die with this process if it fails.
+func (b *bench) admission(ctx context.Context) error {
+	const createsPerRound = 400
+	defer b.keepOnly()
+	c, err := b.cluster(ctx, edge)
+	if err != nil {
+		return err
+	}
+	ours, _, err := c.startWebhook(ctx)
+	peer, peerErr := c.startPeers(ctx)
+	if err := errors.Join(err, peerErr); err != nil {
+		return err
+	}
+	defer ours.Kill()
+	defer peer.Kill()
+	namespaces, medians, order := []string{fixture.Namespace, unmutated, byPolicy, byFixedPatch}, map[string]series{}, rand.New(rand.NewPCG(1, 1))
+	for round := range b.rounds {
+		times := map[string]series{}
+		for i := range createsPerRound {
+			for _, which := range order.Perm(len(namespaces)) {
+				namespace := namespaces[which]
+				vmi, began := fixture.VMI(fmt.Sprint("new-", round, "-", i)).In(namespace).Object(), time.Now()
+				err := c.Client.Create(ctx, vmi)
+				times[namespace] = append(times[namespace], milliseconds(time.Since(began)))
+				if stamped := vmi.GetAnnotations()[names.Evict] == "true"; err != nil || stamped == (namespace == unmutated) {
+					return errors.Join(err, fmt.Errorf("a VMI in %s has stamped=%t", namespace, stamped))
+				}
+			}
+		}
+		for namespace, all := range times {
+			medians[namespace] = append(medians[namespace], all.median())
+		}
+	}
+	b.table.compare("Median time to create a VMI", "ms", medians[fixture.Namespace], "fixed-patch webhook", medians[byFixedPatch], 1.05)
+	b.table.compare("The same", "ms", medians[fixture.Namespace], "no mutation", medians[unmutated], 1.35)
+	b.table.compare("The same", "ms", medians[fixture.Namespace], "MutatingAdmissionPolicy", medians[byPolicy], 0)
+	return nil
+}
+
+func (b *bench) load(ctx context.Context) error {
+	const clients, requests = 50, 20_000
+	b.keepOnly(large)
+	c, err := b.cluster(ctx, large)
+	if err != nil {
+		return err
+	}
+	vmi := &virtv1.VirtualMachineInstance{}
+	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: "vm-0"}, vmi); err != nil {
+		return err
+	}
+	vmi.Annotations, vmi.OwnerReferences = nil, nil
+	object, err := json.Marshal(vmi)
+	if err != nil {
+		return err
+	}
+	body := fmt.Appendf(nil, `{"request":{"uid":"1","kind":{"kind":%q},"namespace":%q,"object":%s}}`, names.KindVMI, fixture.Namespace, object)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(c.Config.CAData)
+	var peaks series
+	var failures atomic.Int32
+	for range b.rounds {
+		running, url, err := c.startWebhook(ctx)
+		if err != nil {
+			return err
+		}
+		var all sync.WaitGroup
+		for range clients {
+			all.Go(func() {
+				own := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+				for range requests / clients {
+					if !patches(own, url, body) {
+						failures.Add(1)
+					}
+				}
+			})
+		}
+		all.Wait()
+		peaks = append(peaks, peakMiB(running))
+		running.Kill()
+	}
+	b.table.add("Webhook, 50 clients, 20,000 requests, 10,000 VMs", fmt.Sprintf("%s, %d errors", peaks.in("MiB"), failures.Load()), "",
+		"no errors, at most 48 MiB", failures.Load() == 0 && peaks.median() <= 48)
+	return nil
+}
+
+func patches(c *http.Client, url string, body []byte) bool {
+	response, err := c.Post(url, "application/json", bytes.NewReader(body))
+	if err != nil {
+		return false
+	}
+	answer, err := io.ReadAll(response.Body)
+	return errors.Join(err, response.Body.Close()) == nil && bytes.Contains(answer, []byte(`"patch":`))
+}

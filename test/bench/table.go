@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// series holds the repeats of one measurement.
+type series []float64
+
+func (s series) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+func (s series) in(unit string) string {
+	digits := 2
+	if s.median() >= 20 {
+		digits = 0
+	}
+	return fmt.Sprintf("%.[1]*[2]f %[3]s (%.[1]*[4]f–%.[1]*[5]f)", digits, s.median(), unit, slices.Min(s), slices.Max(s))
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// table prints as Markdown.
+type table [][]string
+
+func (t *table) add(what, ours, peer, target string, met bool) {
+	if target != "" && met {
+		target += ": met"
+	} else if target != "" {
+		target += ": MISSED"
+	}
+	*t = append(*t, []string{what, ours, peer, target})
+}
+
+// compare adds a line whose target is a ratio of medians. A limit of 0 means that there is no target.
+func (t *table) compare(what, unit string, ours series, peerName string, peer series, limit float64) {
+	ratio, target := ours.median()/peer.median(), ""
+	if limit > 0 {
+		target = fmt.Sprintf("at most %.3g×", limit)
+	}
+	t.add(what, fmt.Sprintf("%s, %.2f×", ours.in(unit), ratio), peerName+": "+peer.in(unit), target, ratio <= limit)
+}
+
+func (t table) String() string {
+	text := "| Measurement | failback | Peer | Target |\n|---|---|---|---|\n"
+	for _, cells := range t {
+		text += "| " + strings.Join(cells, " | ") + " |\n"
+	}
+	return text
+}
