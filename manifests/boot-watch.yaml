@@ -39,7 +39,7 @@ spec:
           containers:
           - name: boot-watch
             command: [/failback]
-            args: [boot-watch, --disable-compression]
+            args: [boot-watch]
             image: localhost/failback:dev
             imagePullPolicy: IfNotPresent
             terminationMessagePolicy: FallbackToLogsOnError

@@ -28,6 +28,8 @@ type app struct {
 	overrides   clientcmd.ConfigOverrides
 	// namespace is where failback is installed.
 	namespace string
+	// inPod is set for the commands that the manifests run. Those may pass no connection flag: most turn off the in-cluster configuration.
+	inPod bool
 	// started says that the command line was accepted.
 	started bool
 }
@@ -94,6 +96,7 @@ func (a *app) connect() (*kube.Client, error) {
 		return nil, badInput(err)
 	}
 	config.QPS, config.Burst, config.UserAgent = 50, 200, "failback/"+version
+	config.DisableCompression = config.DisableCompression || a.inPod
 	ctrllog.SetLogger(klog.Background())
 	return kube.New(config, a.namespace)
 }

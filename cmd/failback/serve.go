@@ -52,6 +52,7 @@ func (a *app) service(cmd *cobra.Command, run func(*cobra.Command, *kube.Client)
 		default:
 			return badInput(fmt.Errorf("--logging-format %q is neither text nor json", *format))
 		}
+		a.inPod = true
 		c, err := a.connect()
 		if err != nil {
 			return err
