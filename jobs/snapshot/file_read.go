@@ -48,7 +48,7 @@ func Read(in io.Reader) (s *Snapshot, warnings []string, err error) {
 			return nil, nil, err
 		}
 	}
-	return f.s, warnings, nil
+	return f.s, append(warnings, f.checkEdits()...), nil
 }
 
 // toUTF8 undoes what Windows does to redirected output.
@@ -85,6 +85,7 @@ type file struct {
 	seen sets.Set[schema.GroupKind]
 	// complete says that `failback snapshot` wrote the file.
 	complete bool
+	doubts   []string
 }
 
 func (f *file) documents(data []byte) error {
@@ -193,10 +194,10 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	}
 	k, known := kindNamed(groupKind)
 	if !known {
-		return nil
+		return misspelt(groupKind)
 	}
 	o := k.empty()
-	if err := json.Unmarshal(raw, o); err != nil {
+	if err := decodeEdited(raw, o); err != nil {
 		return fmt.Errorf("%s %s: %w", typ.Kind, o.GetName(), err)
 	}
 	if o.GetName() == "" {
@@ -208,6 +209,7 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	if earlier := f.s.configMaps[o.GetName()]; typ.Kind == "ConfigMap" && earlier != nil && earlier.Namespace != o.GetNamespace() {
 		return fmt.Errorf("there is a %s in both %s and %s; keep the one of the install that you mean", earlier.Name, earlier.Namespace, o.GetNamespace())
 	}
+	f.checkName(typ.Kind, o)
 	f.seen.Insert(groupKind)
 	f.s.add(o)
 	return nil
@@ -215,7 +217,7 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 
 func (f *file) header(raw json.RawMessage) error {
 	var h header
-	if err := json.Unmarshal(raw, &h); err != nil {
+	if err := decodeEdited(raw, &h); err != nil {
 		return fmt.Errorf("the Snapshot header: %w", err)
 	}
 	if h.APIVersion != headerType.APIVersion {

@@ -70,7 +70,8 @@ func TestEveryFormOfAFileGivesTheSamePlan(t *testing.T) {
 		"a JSON stream": strings.ReplaceAll(strings.Join(items[1:len(items)-2], "\n"), "},\n", "}\n"),
 		"CRLF":          crlf, "a BOM": "\ufeff" + asJSON, "empty documents": "---\n# note\n---\n" + asYAML + "---\n",
 		"UTF-16 from PowerShell": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.IgnoreBOM),
-		"unknown kinds": asYAML + "---\n{apiVersion: example.io/v1, kind: Node, metadata: {name: a}, spec: 7}\n",
+		"times as YAML libraries write them": strings.ReplaceAll(asYAML, "T12:00:00Z", " 12:00:00+00:00"),
+		"unknown kinds":                      asYAML + "---\n{apiVersion: example.io/v1, kind: Node, metadata: {name: a}, spec: 7}\n",
 	} {
 		s, _, err := snapshot.Read(strings.NewReader(text))
 		require.NoError(t, err, name)
@@ -107,6 +108,8 @@ func TestABadFileNamesTheCause(t *testing.T) {
 		"not a Kubernetes object":     "NAME STATUS\na Ready\n",
 		"not valid YAML or JSON":      asJSON[:len(asJSON)/2],
 		"put a line with ---":         "kind: List\nitems: []\nkind: List\nitems: []\n",
+		"must be spelt Pod":           strings.Replace(asYAML, "kind: Pod", "kind: pod", 1),
+		"not an RFC 3339 time":        strings.Replace(asYAML, ":00Z", "", 1),
 		"cut short":                   "apiVersion: v1\nitems:\n- apiVersion: v1\n",
 		"upgrade the CLI":             strings.Replace(asYAML, "vmfailback.io/v1", "vmfailback.io/v2", 1),
 		"Node a: json: cannot":        "{apiVersion: v1, kind: Node, metadata: {name: a}, spec: 7}",
@@ -114,6 +117,19 @@ func TestABadFileNamesTheCause(t *testing.T) {
 	} {
 		_, _, err := snapshot.Read(strings.NewReader(text))
 		assert.ErrorContains(t, err, cause)
+	}
+}
+
+func TestAnEditThatHidesAVMGetsAWarning(t *testing.T) {
+	asYAML, _ := written(t, site())
+	for warning, edit := range map[string][2]string{
+		"affinity of apps/db is not valid": {"operator: In", "operator: IN"},
+		"weight is not from 1 to 100":      {"weight: 100", "weight: null"},
+		"no valid name and namespace":      {"namespace: apps", "namespace: äpps"},
+	} {
+		_, warnings, err := snapshot.Read(strings.NewReader(strings.ReplaceAll(asYAML, edit[0], edit[1])))
+		require.NoError(t, err)
+		assert.Contains(t, strings.Join(warnings, "\n"), warning)
 	}
 }
 

@@ -92,7 +92,10 @@ func (b *bench) job(ctx context.Context) error {
 	var ours, byHand, stock, tenfold jobUsage
 	for err = errors.Join(err, tenfoldErr); err == nil && len(ours.peak) < b.rounds; {
 		err = errors.Join(ours.measure(ctx, few, ourProgram, true), stock.measure(ctx, few, stockProgram, false),
-			byHand.measure(ctx, few, ourProgram, false), tenfold.measure(ctx, many, tenfoldProgram, true))
+			byHand.measure(ctx, few, ourProgram, false))
+		if len(ours.peak)%2 == 1 { // It takes minutes, at the Job's rate limit.
+			err = errors.Join(err, tenfold.measure(ctx, many, tenfoldProgram, true))
+		}
 	}
 	if err != nil {
 		return err
