@@ -130,7 +130,8 @@ func TestReplicasGoOneAtATime(t *testing.T) {
 			assert.GreaterOrEqual(t, strings.Count(places["web"], "a"), len(s.disturbed()), "the last one is not home yet")
 		}
 	}})
-	s.cli("run", "--wait")
+	s.reboot("a")
+	s.serve()
 	s.until("all are home", func() bool { return s.places()["web"] == "a,a,a" })
 	assert.Len(t, s.disturbed(), 3)
 }
@@ -157,6 +158,17 @@ func TestHomeDiesDuringTheFirstMove(t *testing.T) {
 	s.must(s.PowerOn(s.ctx, "a"))
 	s.serveAll()
 	assert.Equal(t, 3, s.on("a"))
+}
+
+func TestAMoveThatTimesOutIsCancelledAndNoOtherFollows(t *testing.T) {
+	s := newSite(t, lab.Settings{"moveTimeout": "3s"})
+	s.away(fixture.Several(2, "vm", fixture.VM)...)
+	s.must(s.Stall(s.ctx, "a", sim.Migration))
+	run := s.exec("failback", "run", "--wait")
+	assert.Equal(t, 1, run.code)
+	assert.Contains(t, run.errOut, "(moveTimeout), so the migration was cancelled")
+	assert.Equal(t, []string{"vm0"}, s.disturbed())
+	assert.Equal(t, 2, s.on("b"))
 }
 
 // onceBefore runs an action when the Job is about to make its first request to a path with the given ending.
