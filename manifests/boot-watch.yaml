@@ -58,5 +58,5 @@ spec:
             - name: GOMEMLIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
             resources:
-              requests: {cpu: 10m, memory: 32Mi}
+              requests: {cpu: 10m, memory: 48Mi}
               limits: {memory: 256Mi}

@@ -53,7 +53,7 @@ template:
       - name: FAILBACK_JOB_UID
         valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}}
       resources:
-        requests: {cpu: 10m, memory: 64Mi}
+        requests: {cpu: 10m, memory: 96Mi}
         limits: {memory: 384Mi}
       volumeMounts:
       - {name: policy, mountPath: /etc/failback/policy, readOnly: true}

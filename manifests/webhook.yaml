@@ -59,7 +59,7 @@ spec:
         - name: GOMEMLIMIT
           valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
         resources:
-          requests: {cpu: 10m, memory: 32Mi}
+          requests: {cpu: 10m, memory: 48Mi}
           limits: {memory: 96Mi}
         ports:
         - {name: admission, containerPort: 9443, protocol: TCP}
