@@ -38,6 +38,15 @@ func (r Ranking) Better(node string) Ranking {
 	return r
 }
 
+// Rivals returns the nodes with over half the given weight. Affinity outweighs the scheduler's taste
+// for empty nodes only against the others.
+func (r Ranking) Rivals(weight int64) Ranking {
+	if end := slices.IndexFunc(r, func(c Choice) bool { return 2*c.Weight <= weight }); end >= 0 {
+		return r[:end]
+	}
+	return r
+}
+
 // Terms returns the preferred node affinity terms, if any.
 func Terms(affinity *corev1.Affinity) []corev1.PreferredSchedulingTerm {
 	if affinity == nil || affinity.NodeAffinity == nil {

@@ -94,6 +94,7 @@ func (m *mover) end(ctx context.Context, move state.Move, end ending) error {
 	case state.Failed:
 		m.failures = append(m.failures, fmt.Errorf("%s: %s", vm, end.message))
 		m.stopped.Insert(move.To)
+		m.plannedAt = time.Time{} // The rest of the plan counted on this move.
 		m.tell(ctx, move, kube.Event{Warning: true, Reason: "MoveFailed", Message: fmt.Sprintf("%s did not get home to %s (%s): %s.", vm, move.To, move.Method, end.message)})
 	default:
 	}

@@ -164,7 +164,8 @@ func (m *mover) step(ctx context.Context) (done bool, err error) {
 	for m.halted == nil && m.inFlight() < m.s.Settings.MaxParallel {
 		move, found := m.peek()
 		switch old := time.Since(m.plannedAt) > replanEvery; {
-		case old, !found && (m.partial || m.stale && m.inFlight() == 0):
+		// A recheck reads the pods of two nodes, which is too little for a move that depends on all others.
+		case old, found && move.Footprint.Alone && m.stale, !found && (m.partial || m.stale && m.inFlight() == 0):
 			err = m.replan(ctx)
 		case found:
 			err = m.start(ctx, move)

@@ -80,15 +80,17 @@ func (m *mover) checkMode() {
 	}
 }
 
-// peek returns the first move that may start now. A node gets one VM until one has arrived, and an
-// owner one replica at a time.
+// peek returns the first move that may start now. A node gets one VM until one has arrived.
 func (m *mover) peek() (plan.Move, bool) {
 	m.queue = slices.DeleteFunc(m.queue, func(move plan.Move) bool {
 		return m.stopped.Has(move.To) || m.attempts[move.Workload.UID] >= mostAttempts
 	})
 	for _, move := range m.queue {
 		key, _ := snapshot.HistoryKey(move.Workload)
-		blocks := func(other state.Move) bool { return other.Key == key || other.To == move.To && !m.proven.Has(move.To) }
+		next := state.Move{Trip: move.Trip, Footprint: move.Footprint, Key: key}
+		blocks := func(other state.Move) bool {
+			return other.Excludes(next) || other.To == move.To && !m.proven.Has(move.To)
+		}
 		if !slices.ContainsFunc(m.s.State.InFlight, blocks) {
 			return move, true
 		}

@@ -99,7 +99,7 @@ func (m *mover) describe(ctx context.Context, planned plan.Move) (state.Move, er
 	move := state.Move{
 		Trip: planned.Trip, ID: "failback-" + rand.String(idLength), Key: key, Kind: w.Kind(), UID: w.UID, Created: w.CreationTimestamp.UTC(),
 		Pod: w.Pod.Name, Subject: w.Subject(), Weight: w.Ranking.Weight(planned.To), BootID: m.s.Nodes[planned.To].Status.NodeInfo.BootID,
-		Requests: planned.Requests, StartedAt: time.Now().UTC().Truncate(time.Second),
+		Footprint: planned.Footprint, StartedAt: time.Now().UTC().Truncate(time.Second),
 	}
 	switch {
 	case w.VMIRS != nil:

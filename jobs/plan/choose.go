@@ -3,12 +3,10 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"vmfailback.io/failback/jobs/home"
 	"vmfailback.io/failback/jobs/state"
 )
 
@@ -85,14 +83,9 @@ func (p *planner) unsuitable(next *nextPod, target *node) string {
 	return why
 }
 
-// mightLandElsewhere guards a restart, where the scheduler picks the node. Affinity outweighs the
-// scheduler's taste for empty nodes only when no rival has over half the target's weight.
+// mightLandElsewhere guards a restart, where the scheduler picks the node.
 func (p *planner) mightLandElsewhere(next *nextPod, target *node, weight int64) string {
-	rivals := next.w.Ranking
-	if end := slices.IndexFunc(rivals, func(c home.Choice) bool { return 2*c.Weight <= weight }); end >= 0 {
-		rivals = rivals[:end]
-	}
-	for _, choice := range rivals {
+	for _, choice := range next.w.Ranking.Rivals(weight) {
 		rival := p.cluster.nodes[choice.Node.Name]
 		if rival == target || !p.feasible(next, rival) {
 			continue

@@ -12,7 +12,6 @@ import (
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
 )
 
 // cluster is the scheduler's view of the nodes, with the moves planned so far counted as made.
@@ -60,25 +59,13 @@ func newCluster(s *snapshot.Snapshot, assumeReady []string) *cluster {
 	}
 	for _, move := range s.State.InFlight {
 		if n := c.nodes[move.To]; n != nil && !slices.ContainsFunc(n.pods, func(pod *corev1.Pod) bool { return madeBy(move, pod) }) {
-			c.place(&corev1.Pod{Spec: corev1.PodSpec{Resources: &corev1.ResourceRequirements{Requests: move.Requests}}}, n)
+			c.place(standIn(move), n)
 		}
 	}
 	for _, budget := range s.Budgets {
 		c.budgets[budget.Namespace] = append(c.budgets[budget.Namespace], budget)
 	}
 	return c
-}
-
-// madeBy reports whether a pod on the target is the one that a move in flight has been waiting for.
-func madeBy(move state.Move, pod *corev1.Pod) bool {
-	if pod.Namespace != move.Namespace {
-		return false
-	}
-	ref := metav1.GetControllerOfNoCopy(pod)
-	if move.Selector != "" && move.Method == state.Restart {
-		return ref != nil && strings.HasPrefix(ref.Name, move.Subject.Name) && !pod.CreationTimestamp.Time.Before(move.StartedAt)
-	}
-	return ref != nil && ref.Name == move.Name
 }
 
 // recovered returns the node as it will be once it is back.

@@ -80,7 +80,7 @@ func (c *cluster) podsWhere(gone *corev1.Pod, on func(*node) bool) iter.Seq[*cor
 // firstMatch names the matching pod that sorts first, so that messages do not depend on map order.
 func firstMatch(pods iter.Seq[*corev1.Pod], matches func(*corev1.Pod) bool) (found string) {
 	for pod := range pods {
-		if pod.Name != "" && matches(pod) { // A reservation for a move in flight has no name.
+		if matches(pod) {
 			if name := pod.Namespace + "/" + pod.Name; found == "" || name < found {
 				found = name
 			}
@@ -142,11 +142,13 @@ func (c *cluster) antiAffinity(pod *corev1.Pod, n *node, gone *corev1.Pod) strin
 	return ""
 }
 
+func isHard(t corev1.TopologySpreadConstraint) bool {
+	return t.WhenUnsatisfiable == corev1.DoNotSchedule
+}
+
 func (c *cluster) spread(next *nextPod, n *node, gone *corev1.Pod) string {
 	pod := next.pod
-	hard := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(t corev1.TopologySpreadConstraint) bool {
-		return t.WhenUnsatisfiable != corev1.DoNotSchedule
-	})
+	hard := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(t corev1.TopologySpreadConstraint) bool { return !isHard(t) })
 	hasKeys := func(n *node) bool {
 		return !slices.ContainsFunc(hard, func(t corev1.TopologySpreadConstraint) bool { return !n.has(t.TopologyKey) })
 	}

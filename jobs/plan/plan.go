@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 
@@ -28,9 +27,8 @@ type Plan struct {
 // Move is a VM that can go home now, if the moves before it are made.
 type Move struct {
 	state.Trip
-	Workload *snapshot.Workload `json:"-"`
-	// Requests is what the VM will take up at home.
-	Requests corev1.ResourceList `json:"-"`
+	Workload  *snapshot.Workload `json:"-"`
+	Footprint state.Footprint    `json:"-"`
 }
 
 // Skip is a VM that stays where it is.
@@ -136,7 +134,7 @@ func (p *planner) decide(w *snapshot.Workload) (Move, *obstacle) {
 	p.cluster.remove(w.Pod)
 	p.cluster.place(next.pod, target)
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: target.Name, Method: method}
-	return Move{Trip: trip, Workload: w, Requests: next.requests}, nil
+	return Move{Trip: trip, Workload: w, Footprint: next.footprint()}, nil
 }
 
 func first(w *snapshot.Workload, checks ...func(*snapshot.Workload) *obstacle) *obstacle {

@@ -47,7 +47,7 @@ func TestEachMoveTakesRoomInOrderOfPriority(t *testing.T) {
 }
 
 func TestEachMoveCountsForAntiAffinity(t *testing.T) {
-	s := siteWith(fixture.VM("p").With(func(s *spec) { s.Affinity.PodAntiAffinity = fixture.Avoid("q", hostname) }), fixture.VM("q"))
+	s := siteWith(fixture.VM("p").With(avoiding("q")), fixture.VM("q"))
 	assert.Equal(t, []string{"p to a", "q HomeUnsuitable"}, lines(s, plan.Options{}))
 }
 

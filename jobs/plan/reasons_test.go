@@ -219,7 +219,7 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 			s.work.Template().Spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Gi")}
 		}, plan.NoRoomAtHome, "memory"},
 		"a move in flight takes the room": {vm(), func(s scene) {
-			s.State.InFlight = []state.Move{{Trip: state.Trip{Name: "other", To: "a"}, Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("63Gi")}}}
+			s.State.InFlight = []state.Move{{Trip: state.Trip{Name: "other", To: "a"}, Footprint: state.Footprint{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("63Gi")}}}}
 		}, plan.NoRoomAtHome, "memory"},
 
 		"a close second": {restartable().With(weights(fixture.Weigh("a", 100), fixture.Weigh("b", 51))), nil, plan.MightLandElsewhere, "might pick b"},

@@ -157,6 +157,27 @@ func TestClaimsKeepToTheLimitAndOnePerOwner(t *testing.T) {
 	assert.True(t, s.Claim(state.Move{ID: "4", Key: "cam"}, 2))
 }
 
+func TestMovesThatCouldSwayEachOtherAreNotClaimedTogether(t *testing.T) {
+	move := func(method state.Method, f state.Footprint) state.Move {
+		return state.Move{Trip: state.Trip{Method: method}, Footprint: f}
+	}
+	plain, restart := move(state.Migrate, state.Footprint{}), move(state.Restart, state.Footprint{})
+	alone, choosy := move(state.Migrate, state.Footprint{Alone: true}), move(state.Migrate, state.Footprint{Affinity: &corev1.Affinity{}})
+	for name, tc := range map[string]struct {
+		a, b     state.Move
+		together bool
+	}{
+		"no rules":                     {restart, restart, true},
+		"one that goes alone":          {alone, plain, false},
+		"migrations with rules":        {choosy, choosy, true},
+		"a rule that a restart scores": {choosy, restart, false},
+	} {
+		tc.a.ID, tc.a.Key, tc.b.ID, tc.b.Key = "a", "a", "b", "b"
+		assert.Equal(t, tc.together, (&state.State{InFlight: []state.Move{tc.a}}).Claim(tc.b, 2), name)
+		assert.Equal(t, tc.together, (&state.State{InFlight: []state.Move{tc.b}}).Claim(tc.a, 2), name)
+	}
+}
+
 func TestAReturnThatNoTickHasSeenStillSettles(t *testing.T) {
 	w := newWatch(t)
 	w.now = w.now.Add(time.Minute)

@@ -51,10 +51,17 @@ func (r *Run) keep(outcomes int) {
 	r.Outcomes, r.Omitted = r.Outcomes[extra:], r.Omitted+extra
 }
 
-// Claim stores a move that is about to start. It refuses one too many, and a second for the same
-// owner. Since the state is written by compare-and-swap, this holds across racing runs.
+// Excludes reports whether two moves may not be in flight together: they have one owner, or one
+// could change where the scheduler puts the other.
+func (m Move) Excludes(other Move) bool {
+	sways := func(a, b Move) bool { return a.Alone || a.Affinity != nil && b.Method == Restart }
+	return m.Key == other.Key || sways(m, other) || sways(other, m)
+}
+
+// Claim stores a move that is about to start. It refuses one too many, and one that another excludes.
+// Since the state is written by compare-and-swap, this holds across racing runs.
 func (s *State) Claim(move Move, maxParallel int) bool {
-	if i := slices.IndexFunc(s.InFlight, func(m Move) bool { return m.Key == move.Key }); i >= 0 {
+	if i := slices.IndexFunc(s.InFlight, move.Excludes); i >= 0 {
 		return s.InFlight[i].ID == move.ID
 	}
 	if len(s.InFlight) >= maxParallel {

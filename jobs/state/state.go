@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"vmfailback.io/failback/jobs/config"
@@ -96,6 +97,7 @@ type Trip struct {
 // run needs to see it to its end.
 type Move struct {
 	Trip
+	Footprint
 	// ID is also the name of the migration, if there is one.
 	ID  string `json:"id"`
 	Key Key    `json:"key"`
@@ -109,13 +111,23 @@ type Move struct {
 	// Selector finds the replicas of the owner, if it has replicas.
 	Selector string `json:"selector,omitempty"`
 	// Weight is the target's. A restart that lands on a node of this weight or more is home.
-	Weight    int64               `json:"weight"`
-	BootID    string              `json:"bootID"`
-	Requests  corev1.ResourceList `json:"requests,omitempty"`
-	StartedAt time.Time           `json:"startedAt"`
+	Weight    int64     `json:"weight"`
+	BootID    string    `json:"bootID"`
+	StartedAt time.Time `json:"startedAt"`
 	// Siblings counts the owner's other replicas before a restart, and AtHome those running at home.
 	Siblings int `json:"siblings,omitempty"`
 	AtHome   int `json:"atHome,omitempty"`
+}
+
+// Footprint stands in for a moving VM's next pod, until that is on the target.
+type Footprint struct {
+	Requests  corev1.ResourceList    `json:"requests,omitempty"`
+	Labels    labels.Set             `json:"labels,omitempty"`
+	HostPorts []corev1.ContainerPort `json:"hostPorts,omitempty"`
+	// Affinity holds the pod's rules about other pods. It is nil if there are none.
+	Affinity *corev1.Affinity `json:"affinity,omitempty"`
+	// Alone says that the pod's place depends on where others are at the moment it is scheduled.
+	Alone bool `json:"alone,omitempty"`
 }
 
 // Result is how a trip ended.
