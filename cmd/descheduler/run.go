@@ -49,8 +49,8 @@ func run(ctx context.Context, server *options.DeschedulerServer) error {
 		}
 	}()
 	plain := !server.DryRun && server.DeschedulingInterval == 0 && !server.LeaderElection.LeaderElect && server.SecureServingInfo == nil
-	if plain && string(policy) == config.OwnPolicy {
-		err = runOwnPolicy(running, server, client)
+	if plain && string(policy) == config.BuiltinPolicy {
+		err = runBuiltinPolicy(running, server, client)
 	} else {
 		err = app.Run(running, server)
 	}
@@ -60,8 +60,8 @@ func run(ctx context.Context, server *options.DeschedulerServer) error {
 	return errors.Join(err, moveErr)
 }
 
-// runOwnPolicy spares the descheduler its cache of every pod and claim, which our policy never reads.
-func runOwnPolicy(ctx context.Context, server *options.DeschedulerServer, client kubernetes.Interface) error {
+// runBuiltinPolicy spares the descheduler its cache of every pod and claim, which our policy never reads.
+func runBuiltinPolicy(ctx context.Context, server *options.DeschedulerServer, client kubernetes.Interface) error {
 	policy, err := descheduler.LoadPolicyConfig(server.PolicyConfigFile, client, pluginregistry.PluginRegistry)
 	if err != nil {
 		return err

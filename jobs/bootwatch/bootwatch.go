@@ -37,6 +37,7 @@ type watcher struct {
 	// planned is the digest of the gates at the last plan, and plannedAt its time.
 	planned      state.Key
 	plannedAt    time.Time
+	observedAt   time.Time
 	backfilledAt time.Time
 	succeededAt  time.Time
 	waited       bool
@@ -129,6 +130,13 @@ func (w *watcher) pass(ctx context.Context) (*view, error) {
 
 // observe stores the returns before anything is done about them. On an idle tick it is the only write.
 func (w *watcher) observe(ctx context.Context, s *snapshot.Snapshot) (noticed bool, err error) {
+	if time.Since(w.observedAt) < s.Settings.PollInterval {
+		// A busy node wakes a waiting run often, and mostly only the clocks have moved.
+		if s.State.Observe(s.Nodes, s.GoodSettings(), s.TakenAt); !s.State.JustReturned() && !idle(s) {
+			return false, nil
+		}
+	}
+	w.observedAt = s.TakenAt
 	var notices []state.Notice
 	_, err = state.Update(ctx, w.client, func(st *state.State) {
 		s.State, notices = st, st.Observe(s.Nodes, s.GoodSettings(), s.TakenAt)

@@ -1,6 +1,8 @@
 package bootwatch
 
 import (
+	"slices"
+
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -17,6 +19,8 @@ type decision struct {
 	// start is the trigger of the Job to start, or "".
 	start state.Trigger
 	lead  trigger.Lead
+	// unstamped says that a VM waits for a backfill, after which it may have a better claim than a lead.
+	unstamped bool
 	// serves lists the returns that an operator's own policy is run for.
 	serves   []string
 	verdicts map[string]verdict
@@ -32,6 +36,7 @@ type verdict struct {
 // decide is the read-only pre-flight of the given owed nodes. The Job, if there is one, has finished.
 func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], job *batchv1.Job) decision {
 	d := decision{verdicts: map[string]verdict{}}
+	d.unstamped = slices.ContainsFunc(survey.Due.Skips, func(skip plan.Skip) bool { return skip.Reason == plan.NotStamped })
 	active := acting(s) && s.Settings.Mode == config.Active
 	ownPolicy := active && s.Settings.Policy != nil
 	// With fewer nodes the descheduler does nothing, and says that it succeeded.
@@ -52,7 +57,7 @@ func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], j
 	case !canRun:
 	case ownPolicy && (len(d.serves) > 0 || periodic(s)), active && !ownPolicy && len(survey.Due.Moves) > 0:
 		d.start = state.Return
-		if moves := survey.Due.Moves; len(moves) > 0 && moves[0].Workload.VMI != nil && !s.FarReaching {
+		if moves := survey.Due.Moves; len(moves) > 0 && moves[0].Workload.VMI != nil && !s.FarReaching && !d.unstamped {
 			d.lead = trigger.Lead{VMI: snapshot.NameOf(moves[0].Workload), PlannedAt: s.TakenAt}
 		}
 	case len(s.State.InFlight) > 0:

@@ -33,7 +33,7 @@ func TestDecide(t *testing.T) {
 	fits, tooBig, home := fixture.VM("x"), fixture.VM("x").Memory("64Gi"), fixture.VM("x").Home("b")
 	inFlight := owedSite(home)
 	inFlight.State.InFlight = []state.Move{{Trip: state.Trip{To: "a"}}}
-	stock := strings.ReplaceAll(config.OwnPolicy, names.PluginFailback, "PodLifeTime")
+	stock := strings.ReplaceAll(config.BuiltinPolicy, names.PluginFailback, "PodLifeTime")
 	ran := func(end batchv1.JobConditionType, ago time.Duration) *batchv1.Job {
 		return &batchv1.Job{
 			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(fixture.Noon.Add(-ago)), Annotations: map[string]string{names.ServesReturnsOf: "a"}},
@@ -54,13 +54,13 @@ func TestDecide(t *testing.T) {
 		"report":                         {s: owedSite(fits, "mode", "report")},
 		"paused":                         {s: owedSite(fits, "mode", "paused", "retryFor", "1h")},
 		"a dead run left a move":         {s: inFlight, start: state.FollowUp},
-		"an own policy always runs":      {s: owedSite(home, config.KeyPolicy, config.OwnPolicy), start: state.Return},
+		"an own policy always runs":      {s: owedSite(home, config.KeyPolicy, config.BuiltinPolicy), start: state.Return},
 		"but only once":                  {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobComplete, time.Hour), ends: true},
 		"a failed one rests":             {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobFailureTarget, time.Minute)},
 		"and runs again":                 {s: owedSite(fits, config.KeyPolicy, stock), job: ran(batchv1.JobFailed, time.Hour), start: state.Return},
-		"with our plugin, it stays owed": {s: owedSite(tooBig, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, time.Hour)},
-		"until the VM can move":          {s: owedSite(fits, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, time.Hour), start: state.Return},
-		"and is home":                    {s: owedSite(home, config.KeyPolicy, config.OwnPolicy), job: ran(batchv1.JobComplete, 0), ends: true},
+		"with our plugin, it stays owed": {s: owedSite(tooBig, config.KeyPolicy, config.BuiltinPolicy), job: ran(batchv1.JobComplete, time.Hour)},
+		"until the VM can move":          {s: owedSite(fits, config.KeyPolicy, config.BuiltinPolicy), job: ran(batchv1.JobComplete, time.Hour), start: state.Return},
+		"and is home":                    {s: owedSite(home, config.KeyPolicy, config.BuiltinPolicy), job: ran(batchv1.JobComplete, 0), ends: true},
 	} {
 		d := decideFor(tc.s, tc.job)
 		assert.Equal(t, tc.start, d.start, name)
@@ -68,10 +68,14 @@ func TestDecide(t *testing.T) {
 	}
 }
 
-func TestTheLeadIsNamedOnlyIfNoDistantVMCanBarIt(t *testing.T) {
+func TestTheLeadIsNamedOnlyIfNoOtherVMCanBarIt(t *testing.T) {
 	s := owedSite(fixture.VM("x"))
 	assert.Equal(t, "x", trigger.ParseLead(decideFor(s, nil).lead.String()).VMI.Name)
 	s.FarReaching = true
+	assert.Zero(t, decideFor(s, nil).lead)
+
+	s = owedSite(fixture.VM("x"))
+	s.Add(fixture.VM("unstamped").RunningOn("b", fixture.Yesterday).Objects()...)
 	assert.Zero(t, decideFor(s, nil).lead)
 }
 

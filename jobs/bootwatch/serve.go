@@ -37,8 +37,7 @@ func (w *watcher) serve(ctx context.Context, v *view) error {
 	survey.Due.Log(w.log)
 	d := decide(s, survey, nodes, v.job)
 
-	unstamped := slices.ContainsFunc(survey.Due.Skips, func(skip plan.Skip) bool { return skip.Reason == plan.NotStamped })
-	if (d.start == state.Return || unstamped) && time.Since(w.backfilledAt) > backfillSoon {
+	if (d.start == state.Return || d.unstamped) && time.Since(w.backfilledAt) > backfillSoon {
 		w.backfill(ctx, s)
 	}
 	startErr := w.start(ctx, s, d)

@@ -133,8 +133,8 @@ func TestScope(t *testing.T) {
 }
 
 func TestPolicyListsItsStockStrategies(t *testing.T) {
-	assert.Empty(t, parse(t, config.KeyPolicy, config.OwnPolicy).Policy.StockStrategies)
-	mixed := strings.Replace(config.OwnPolicy, "[KubevirtFailback]", "[KubevirtFailback, PodLifeTime]", 1)
+	assert.Empty(t, parse(t, config.KeyPolicy, config.BuiltinPolicy).Policy.StockStrategies)
+	mixed := strings.Replace(config.BuiltinPolicy, "[KubevirtFailback]", "[KubevirtFailback, PodLifeTime]", 1)
 	assert.Equal(t, []string{"PodLifeTime"}, parse(t, config.KeyPolicy, mixed).Policy.StockStrategies)
 }
 
@@ -142,7 +142,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("schedule", "*/5 1-3 * JAN ?")
 	f.Add("retryFor", "1.5d 3h")
 	f.Add("timeZone", "Asia/Kolkata")
-	f.Add(config.KeyPolicy, config.OwnPolicy)
+	f.Add(config.KeyPolicy, config.BuiltinPolicy)
 	f.Add("new\nline", "a\nb")
 	f.Fuzz(func(t *testing.T, key, value string) {
 		s, err := config.Parse(fixture.Config(key, value))

@@ -12,9 +12,9 @@ import (
 	"vmfailback.io/failback/jobs/names"
 )
 
-// OwnPolicy is the DeschedulerPolicy that the Job runs unless policy.yaml is set. The planner makes
+// BuiltinPolicy is the DeschedulerPolicy that the Job runs unless policy.yaml is set. The planner makes
 // its own judgement of local storage, so that the evictor's filter never disagrees with the plan.
-const OwnPolicy = `apiVersion: descheduler/v1alpha2
+const BuiltinPolicy = `apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 profiles:
 - name: failback

@@ -61,6 +61,16 @@ func (s *State) Observe(nodes map[string]*corev1.Node, settings *config.Settings
 	return notices
 }
 
+// JustReturned reports whether the last Observe saw a node come back.
+func (s *State) JustReturned() bool {
+	for _, record := range s.Nodes {
+		if record.ReturnedAt.Equal(s.ObservedAt) {
+			return true
+		}
+	}
+	return false
+}
+
 func (n *Node) observe(node *corev1.Node, last, now time.Time) []config.Event {
 	if id := node.Status.NodeInfo.BootID; id != n.BootID && id != "" {
 		n.BootID, n.BootedAfter, n.Booting = id, last, true

@@ -42,7 +42,7 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	if !request.Lead.PlannedAt.IsZero() {
 		main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvLead, Value: request.Lead.String()})
 	}
-	if request.Settings.Mode == config.Report && request.policy() != config.OwnPolicy {
+	if request.Settings.Mode == config.Report && request.policy() != config.BuiltinPolicy {
 		main.Args = append(main.Args, "--dry-run") // Stock strategies know nothing of the mode.
 	}
 	return job

@@ -104,7 +104,7 @@ func remove(ctx context.Context, c *kube.Client, job *batchv1.Job) error {
 
 func (r Request) policy() string {
 	if r.Settings.Policy == nil || r.Trigger == state.FollowUp {
-		return config.OwnPolicy
+		return config.BuiltinPolicy
 	}
 	return r.Settings.Policy.Text
 }

@@ -73,7 +73,7 @@ func (b *bench) deschedulers(ctx context.Context, l *lab.Lab) (ours, stock progr
 	own, theirs := filepath.Join(l.Dir, "own.yaml"), filepath.Join(l.Dir, "stock.yaml")
 	ours, err = installed(ctx, l, names.Descheduler, "--policy-config-file="+own)
 	stock = program{path: b.stock, args: append(slices.Clone(ours.args), "--policy-config-file="+theirs)}
-	return ours, stock, errors.Join(err, os.WriteFile(own, []byte(config.OwnPolicy), 0o600), os.WriteFile(theirs, []byte(stockPolicy), 0o600))
+	return ours, stock, errors.Join(err, os.WriteFile(own, []byte(config.BuiltinPolicy), 0o600), os.WriteFile(theirs, []byte(stockPolicy), 0o600))
 }
 
 func (p program) start(l *lab.Lab) (*process.Process, error) {

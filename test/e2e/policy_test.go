@@ -74,7 +74,7 @@ func TestADryRunWritesNothing(t *testing.T) {
 		return s.kubectl("get", "cm", "-n", names.DefaultNamespace, names.State, "-o", "jsonpath={.metadata.resourceVersion}")
 	}
 	before := version()
-	own := s.descheduler(config.OwnPolicy, "--dry-run", "--logging-format=json")
+	own := s.descheduler(config.BuiltinPolicy, "--dry-run", "--logging-format=json")
 	assert.Zero(t, own.code, own.errOut)
 	assert.Equal(t, 2, strings.Count(own.errOut, "Would move"))
 	for line := range strings.Lines(own.errOut) {
@@ -85,7 +85,7 @@ func TestADryRunWritesNothing(t *testing.T) {
 	assert.Equal(t, before, version())
 	assert.Empty(t, s.events("db"))
 
-	assert.Zero(t, s.descheduler(config.OwnPolicy).code)
+	assert.Zero(t, s.descheduler(config.BuiltinPolicy).code)
 	assert.Equal(t, 2, s.on("a"))
 	assert.Empty(t, s.state().Runs[0].KubernetesNode, "it ran off cluster")
 }
@@ -93,7 +93,7 @@ func TestADryRunWritesNothing(t *testing.T) {
 func TestTheProfilesFiltersAreHonoured(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db"))
-	run := s.descheduler(config.OwnPolicy + "nodeSelector: kubernetes.io/hostname!=b\n")
+	run := s.descheduler(config.BuiltinPolicy + "nodeSelector: kubernetes.io/hostname!=b\n")
 	assert.Contains(t, run.errOut, "The policy's filters forbid a move")
 	assert.Empty(t, s.disturbed())
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,6 +77,26 @@ func TestAnIdleTickReadsNoWorkloadAndWritesOnlyItsLeaseAndTime(t *testing.T) {
 	}, requests)
 	assert.Contains(t, requests, "GET nodes")
 	assert.Nil(t, s.job())
+}
+
+func TestAWakeThatFindsNothingNewWritesNothing(t *testing.T) {
+	s := newSite(t, lab.Settings{"settleTime": "1h", "pollInterval": "10m"})
+	s.away(fixture.VM("db"))
+	s.reboot("a")
+	var wakes atomic.Int32
+	s.Sim.SetTap(&sim.Tap{Before: func(c *sim.Container, r *http.Request) {
+		if c.Component() == "boot-watch" && strings.HasSuffix(r.URL.Path, "/namespaces") {
+			wakes.Add(1)
+		}
+	}})
+	s.startTick()
+	s.until("the wakes of its start are over", func() bool { return wakes.Load() >= 3 })
+	before := s.state().ObservedAt
+	s.until("the node's heartbeats have woken it", func() bool { return wakes.Load() >= 7 })
+	assert.Equal(t, before, s.state().ObservedAt)
+
+	s.reboot("c")
+	s.until("a return is stored all the same", func() bool { return !s.state().Nodes["c"].ReturnedAt.Before(before) })
 }
 
 func TestDrainRebootUncordon(t *testing.T) {

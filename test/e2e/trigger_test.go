@@ -91,7 +91,7 @@ func TestMissingAccessIsNamed(t *testing.T) {
 	assert.ErrorContains(t, err, "without ClusterRoleBinding failback-descheduler")
 	assert.Nil(t, s.job())
 
-	run := s.descheduler(config.OwnPolicy)
+	run := s.descheduler(config.BuiltinPolicy)
 	assert.Equal(t, 1, run.code)
 	assert.Contains(t, run.errOut, "forbidden")
 }
