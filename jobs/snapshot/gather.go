@@ -102,7 +102,9 @@ func (r *reader) gather(ctx context.Context) (*Snapshot, error) {
 	}
 	preferred := sets.New[string]()
 	for _, w := range away {
-		for _, choice := range w.Ranking {
+		// Only these can be a target, or take a restart from one.
+		better := w.Ranking.Better(w.Node)
+		for _, choice := range w.Ranking.Rivals(better[len(better)-1].Weight) {
 			preferred.Insert(choice.Node.Name)
 		}
 	}

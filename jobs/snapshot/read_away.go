@@ -73,9 +73,25 @@ type sighting struct {
 // server, so the VMIs and their owners are listed side by side.
 type sieve struct {
 	*reader
-	owners    map[types.UID]*owner
 	sightings []sighting
+	// The reader's lock guards owners, and runsOn, which holds the node of each owner's VMI.
+	owners map[types.UID]*owner
+	runsOn map[types.UID]string
 }
+
+// note records what a list has learnt of an owner, and lets go of a VM as soon as it is known to be at home.
+func (v *sieve) note(uid types.UID, record func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	record()
+	node, seen := v.runsOn[uid]
+	if o := v.owners[uid]; seen && o != nil && o.kind == names.KindVM && v.depth != Whole && len(o.ranking.Better(node)) == 0 {
+		v.owners[uid] = homeless
+	}
+}
+
+// homeless ranks no node, so its VMIs are never away.
+var homeless = &owner{}
 
 // workloads reads what is away, with its owners.
 func (r *reader) workloads(ctx context.Context) error {
@@ -84,7 +100,7 @@ func (r *reader) workloads(ctx context.Context) error {
 			return err
 		}
 	}
-	v := &sieve{reader: r, owners: map[types.UID]*owner{}}
+	v := &sieve{reader: r, owners: map[types.UID]*owner{}, runsOn: map[types.UID]string{}}
 	if err := together(ctx, v.listOwners, v.listVMIs); err != nil {
 		return err
 	}
@@ -124,7 +140,8 @@ func (v *sieve) listOwners(ctx context.Context) error {
 				} `json:"template"`
 			}
 			err := open(e.Spec, &spec)
-			v.owners[e.Metadata.UID] = &owner{kind, trimMeta(e.Metadata.ObjectMeta), e.Spec, ranker.Rank(spec.Template.Spec.Affinity)}
+			o := &owner{kind, trimMeta(e.Metadata.ObjectMeta), e.Spec, ranker.Rank(spec.Template.Spec.Affinity)}
+			v.note(o.meta.UID, func() { v.owners[o.meta.UID] = o })
 			return err
 		})
 		if client.IgnoreNotFound(err) != nil {
@@ -150,6 +167,7 @@ func (v *sieve) listVMIs(ctx context.Context) error {
 		vmi := sighting{name: NameOf(&e.Metadata), node: status.NodeName}
 		if ref := metav1.GetControllerOfNoCopy(&e.Metadata); ref != nil {
 			vmi.owner = ref.UID
+			v.note(ref.UID, func() { v.runsOn[ref.UID] = vmi.node })
 		}
 		if v.depth == Whole || len(ranker.Rank(spec.Affinity).Better(vmi.node)) > 0 {
 			vmi.whole = e
