@@ -4,12 +4,8 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
-	"fmt"
-	"math/rand/v2"
 	"os"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,37 +64,10 @@ func TestAnUnusableStateSaysWhyAndTheWayOut(t *testing.T) {
 	}
 }
 
-// crowded has every node owed, every VM away and moved ten times, and a full history of failed runs.
-func crowded(nodes, vms int) *state.State {
-	s, random := state.New(), rand.New(rand.NewPCG(1, 2))
-	for i := range nodes {
-		t := fixture.Noon
-		s.Nodes[fmt.Sprintf("worker-%03d.rack-12.site.example.internal", i)] = &state.Node{
-			BootID: strings.Repeat("b", 36), ReadySince: t, BootedAfter: t, ReturnedAt: t, Recent: []time.Time{t, t, t}, FlappingUntil: t,
-			Owed: &state.Owed{Events: []config.Event{config.Boot}, Since: t, Spent: time.Hour, Told: state.KeyOf("")},
-		}
-	}
-	s.VMs.Told = map[state.Key]string{}
-	for i := range vms {
-		key, history := state.KeyOf(fmt.Sprint(i)), state.History{Began: fixture.Noon.Unix()}
-		for range 10 {
-			history.Ends = append(history.Ends, fixture.Noon.Unix()-random.Int64N(48*3600))
-		}
-		s.VMs.History[key], s.VMs.Told[key] = history, "CoolingDown"
-	}
-	for i := range 30 {
-		run := s.Open(state.Run{StartedAt: fixture.Noon.Add(time.Duration(i))})
-		for range 200 {
-			run.Add(state.Outcome{Result: state.Failed, Message: strings.Repeat("m", 1000)})
-		}
-	}
-	return s
-}
-
 func TestTheStateFitsItsConfigMap(t *testing.T) {
 	for vms, whole := range map[int]bool{10_000: true, 16_000: false} {
 		cm := &corev1.ConfigMap{}
-		require.NoError(t, crowded(500, vms).Encode(cm))
+		require.NoError(t, fixture.CrowdedState(500, vms).Encode(cm))
 		assert.Less(t, len(cm.Data["state.json"])+len(cm.BinaryData["vms.json.gz"]), corev1.MaxSecretSize)
 		s, err := state.Decode(cm)
 		require.NoError(t, err)

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,6 +27,7 @@ import (
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/process"
@@ -141,8 +143,10 @@ func (b *bench) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// All that the webhook holds of a cluster is its state, so that is made as large as it gets.
+	_, err = state.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
 	vmi := &virtv1.VirtualMachineInstance{}
-	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: "vm-0"}, vmi); err != nil {
+	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: "vm-0"}, vmi)); err != nil {
 		return err
 	}
 	vmi.Annotations, vmi.OwnerReferences = nil, nil
@@ -176,7 +180,7 @@ func (b *bench) load(ctx context.Context) error {
 		running.Kill()
 	}
 	b.table.add("Webhook, 50 clients, 20,000 requests, 10,000 VMs", fmt.Sprintf("%s, %d errors", peaks.in("MiB"), failures.Load()), "",
-		"no errors, at most 48 MiB", failures.Load() == 0 && peaks.median() <= 48)
+		"no errors, at most 48 MiB", failures.Load() == 0 && slices.Max(peaks) <= 48)
 	return nil
 }
 

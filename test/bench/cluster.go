@@ -6,15 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
-	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/gates"
-	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 )
 
@@ -37,13 +31,14 @@ func (s size) String() string {
 
 func nodeName(i int) string { return fmt.Sprintf("node-%03d", i) }
 
-// place returns a VM's home, and where it runs.
-func (s size) place(vm int) (home, now string) {
-	home = nodeName(vm % s.nodes)
-	if vm%s.nodes*(s.vms/s.nodes)+vm/s.nodes >= s.away {
-		return home, home
+// place returns a VM's first and second choice, and whether it has failed over to the second.
+func (s size) place(vm int) (home, second string, away bool) {
+	first, round := vm%s.nodes, vm/s.nodes
+	next := s.returned() + (round+vm)%(s.nodes-s.returned())
+	if next == first {
+		next = (next + 1) % s.nodes
 	}
-	return home, nodeName(s.returned() + (vm/s.nodes+vm)%(s.nodes-s.returned()))
+	return nodeName(first), nodeName(next), first*(s.vms/s.nodes)+round < s.away
 }
 
 // cluster is a real API server full of objects, with the bundle applied. Nothing runs in it but what is measured.
@@ -74,7 +69,7 @@ func (b *bench) cluster(ctx context.Context, s size) (*cluster, error) {
 	}
 	c := &cluster{Lab: l, size: s}
 	b.clusters[s] = c
-	if err := errors.Join(inParallel(ctx, s.nodes, c.addNode), inParallel(ctx, s.vms, c.addVM), c.playKubeVirt(ctx)); err != nil {
+	if err := errors.Join(c.fill(ctx), c.playKubeVirt(ctx)); err != nil {
 		return nil, err
 	}
 	if _, err := l.Kubectl(ctx, "apply", "-k", lab.DefaultOverlay); err != nil {
@@ -90,37 +85,4 @@ func inParallel(ctx context.Context, n int, do func(context.Context, int) error)
 		group.Go(func() error { return do(ctx, i) })
 	}
 	return group.Wait()
-}
-
-func (c *cluster) addNode(ctx context.Context, i int) error {
-	node := fixture.Node(nodeName(i), time.Now().Add(-time.Hour))
-	node.Annotations = map[string]string{virtv1.VirtHandlerHeartbeat: gates.Format(time.Now().Add(24 * time.Hour))}
-	// A real node has a label for every CPU feature, and lists its images.
-	for feature := range 100 {
-		node.Labels[fmt.Sprint(virtv1.CPUFeatureLabel, "feature", feature)] = "true"
-	}
-	for range 30 {
-		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{"image@sha256:" + rand.String(64), "image:" + rand.String(40)}})
-	}
-	return c.Client.Create(ctx, node)
-}
-
-func (c *cluster) addVM(ctx context.Context, i int) error {
-	home, now := c.place(i)
-	vm := fixture.VM(fmt.Sprint("vm-", i)).Home(home).Eviction(virtv1.EvictionStrategyLiveMigrate).Stamped().Object()
-	if err := c.Client.Create(ctx, vm); err != nil {
-		return err
-	}
-	vmi := fixture.Instance(vm)
-	fixture.MarkRunning(vmi, now, true, time.Now())
-	if err := c.Client.Create(ctx, vmi); err != nil {
-		return err
-	}
-	pod := fixture.Launcher(vmi)
-	pod.Spec.NodeName = now
-	if err := c.Client.Create(ctx, pod); err != nil {
-		return err
-	}
-	pod.Status = fixture.RunningStatus(pod, time.Now(), true)
-	return c.Client.Status().Update(ctx, pod)
 }

@@ -78,8 +78,8 @@ func (c *cluster) put(ctx context.Context, vmi, node string) error {
 // rewind puts the VMs back where they were, and leaves a baseline from before the nodes returned.
 func (c *cluster) rewind(ctx context.Context) error {
 	err := inParallel(ctx, c.vms, func(ctx context.Context, i int) error {
-		if home, now := c.place(i); home != now {
-			return c.put(ctx, fmt.Sprint("vm-", i), now)
+		if _, second, away := c.place(i); away {
+			return c.put(ctx, fmt.Sprint("vm-", i), second)
 		}
 		return nil
 	})

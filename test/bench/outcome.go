@@ -85,8 +85,11 @@ func (b *bench) outcome(ctx context.Context) error {
 		if err := errors.Join(err, stockErr); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
-		b.table.add("Outcome: "+s.name, ours.String(), "stock: "+stock.String(), "no harm, as many home",
-			ours.forNothing+ours.lost == 0 && (s.unsafe || ours.home >= stock.home))
+		target, met := "no harm", ours.forNothing+ours.lost == 0
+		if !s.unsafe {
+			target, met = "no harm, as many home", met && ours.home >= stock.home
+		}
+		b.table.add("Outcome: "+s.name, ours.String(), "stock: "+stock.String(), target, met)
 	}
 	return nil
 }

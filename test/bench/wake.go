@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"vmfailback.io/failback/jobs/gates"
 	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/trigger"
 	"vmfailback.io/failback/test/lab"
 )
@@ -23,24 +20,25 @@ func (b *bench) wake(ctx context.Context) error {
 		return err
 	}
 	tick, err := installed(ctx, c.Lab, names.BootWatch)
-	var ours, polled series
+	var ours series
 	var watch usage
 	for err == nil && len(ours) < 2*b.rounds {
-		var woke, found time.Duration
-		woke, found, err = c.openLastGate(ctx, tick, &watch)
-		ours, polled = append(ours, woke.Seconds()), append(polled, found.Seconds())
+		var woke time.Duration
+		woke, err = c.openLastGate(ctx, tick, &watch)
+		ours = append(ours, woke.Seconds())
 	}
 	if err != nil {
 		return err
 	}
-	b.table.compare("Three nodes: last gate opens to Job exists", "s", ours, "a poll every 15 s", polled, 0.1)
+	const meanPollDelay = 7.5
+	b.table.add("Three nodes: last gate opens to Job exists", ours.in("s"), "a poll every 15 s: 7.5 s on average, by arithmetic",
+		"at most 0.75 s", ours.median() <= meanPollDelay/10)
 	b.table.add("The same: boot-watch's peak memory", watch.peak.in("MiB"), "", "", true)
 	return nil
 }
 
-// openLastGate times boot-watch, and beside it a poll of the same gate that began at a random moment.
-func (c *cluster) openLastGate(ctx context.Context, tick program, watch *usage) (woke, found time.Duration, err error) {
-	const pollEvery = 15 * time.Second
+// openLastGate returns how long a waiting boot-watch then takes to create the Job.
+func (c *cluster) openLastGate(ctx context.Context, tick program, watch *usage) (time.Duration, error) {
 	home := nodeName(0)
 	pressure := func(status corev1.ConditionStatus) error {
 		return c.EditNode(ctx, home, func(node *corev1.Node) {
@@ -48,7 +46,7 @@ func (c *cluster) openLastGate(ctx context.Context, tick program, watch *usage) 
 		})
 	}
 	if err := errors.Join(c.rewind(ctx), pressure(corev1.ConditionTrue)); err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	watched := make(chan error, 1)
 	go func() {
@@ -57,19 +55,15 @@ func (c *cluster) openLastGate(ctx context.Context, tick program, watch *usage) 
 	}()
 	// By then boot-watch has long been waiting.
 	opensAt := time.Now().Add(3 * time.Second)
-	firstPoll := time.After(time.Until(opensAt) + rand.N(pollEvery))
-	err = lab.Until(ctx, "it is time", func() (bool, error) { return time.Now().After(opensAt), nil })
+	err := lab.Until(ctx, "it is time", func() (bool, error) { return time.Now().After(opensAt), nil })
+	if early, getErr := trigger.Current(ctx, c.Failback); early != nil || getErr != nil {
+		return 0, errors.Join(getErr, errors.New("a Job started before the gate opened"))
+	}
 	opened := time.Now()
 	err = errors.Join(err, pressure(corev1.ConditionFalse), wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		job, err := trigger.Current(ctx, c.Failback)
 		return job != nil, err
 	}))
-	woke = time.Since(opened)
-	<-firstPoll
-	s, pollErr := snapshot.Gather(ctx, c.Failback, snapshot.ForStatus)
-	if pollErr == nil && !gates.New(s, time.Now()).Check(s.Nodes[home]).Open {
-		pollErr = errors.New("the gate did not open")
-	}
-	found = time.Since(opened)
-	return woke, found, errors.Join(err, pollErr, <-watched)
+	woke := time.Since(opened)
+	return woke, errors.Join(err, <-watched)
 }

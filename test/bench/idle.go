@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+
+	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/test/lab/sim"
+)
+
+func (b *bench) idle(ctx context.Context) error {
+	b.keepOnly(large)
+	for _, s := range []size{edge, large} {
+		c, err := b.cluster(ctx, s)
+		if err != nil {
+			return err
+		}
+		if err := b.idleTicks(ctx, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
+	tick, err := installed(ctx, c.Lab, names.BootWatch)
+	if err := errors.Join(err, c.ForgetState(ctx)); err != nil {
+		return err
+	}
+	var first, idle usage
+	_, err = first.measure(ctx, c.Lab, tick) // The baseline and the first backfill.
+	before, beforeErr := state.Load(ctx, c.Failback)
+	for err == nil && len(idle.peak) < b.rounds {
+		_, err = idle.measure(ctx, c.Lab, tick)
+	}
+	requests, tapErr := c.requestsOf(ctx, tick)
+	after, afterErr := state.Load(ctx, c.Failback)
+	if err := errors.Join(err, beforeErr, tapErr, afterErr); err != nil {
+		return err
+	}
+	before.ObservedAt, before.SucceededAt = after.ObservedAt, after.SucceededAt
+	allowed := sets.New("GET failback-boot-watch", "GET failback-config", "GET failback-state", "GET namespaces", "GET nodes", "PUT failback-boot-watch", "PUT failback-state")
+	b.table.add(fmt.Sprintf("An idle tick, %d nodes", c.nodes), idle.peak.in("MiB")+", "+idle.cpu.in("s of CPU"), "",
+		"reads no pod or VM, writes only its Lease and time", requests.Has("GET nodes") && allowed.IsSuperset(requests) && reflect.DeepEqual(before, after))
+	return nil
+}
+
+// requestsOf runs a program through a proxy, and returns the method and last path element of its requests.
+func (c *cluster) requestsOf(ctx context.Context, p program) (sets.Set[string], error) {
+	upstream, err := url.Parse(c.Config.Host)
+	if err != nil {
+		return nil, err
+	}
+	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	if proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(c.Config)); err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	requests := sets.New[string]()
+	server := c.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mu.Lock()
+		requests.Insert(r.Method + " " + path.Base(r.URL.Path))
+		mu.Unlock()
+		proxy.ServeHTTP(w, r)
+	}))
+	kubeconfig := filepath.Join(c.Dir, "proxy.kubeconfig")
+	err = sim.WriteKubeconfig(kubeconfig, &rest.Config{Host: server.URL, BearerToken: c.Config.BearerToken, TLSClientConfig: rest.TLSClientConfig{CAData: sim.CertificateOf(server)}})
+	if err != nil {
+		return nil, err
+	}
+	p.args = append(slices.Clone(p.args), "--kubeconfig="+kubeconfig)
+	_, err = new(usage).measure(ctx, c.Lab, p)
+	return requests, err
+}
