@@ -56,6 +56,8 @@ spec:
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
         - name: FAILBACK_NODE
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
+        # Keeps a busy replica within its request. Less than this shows in the latency.
+        - {name: GOGC, value: "75"}
         - name: GOMEMLIMIT
           valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
         resources:

@@ -32,7 +32,7 @@ type cluster struct {
 	settings    atomic.Pointer[config.Settings]
 	settingsBad atomic.Bool
 	// state is nil while it is missing or unusable.
-	state   atomic.Pointer[state.State]
+	state   atomic.Pointer[state.Summary]
 	cronJob atomic.Pointer[batchv1.CronJob]
 	// changed signals a new value of settings or cronJob.
 	changed chan struct{}
@@ -126,11 +126,13 @@ func (cl *cluster) setSettings(cm *corev1.ConfigMap) {
 }
 
 func (cl *cluster) setState(cm *corev1.ConfigMap) {
-	var summary *state.State
-	if cm != nil {
-		summary, _ = state.DecodeSummary(cm) // Boot-watch and `status` report an unusable state.
+	if cm == nil {
+		cl.state.Store(nil)
+		return
 	}
+	summary, _ := state.Summarize(cm) // Boot-watch and `status` report an unusable state.
 	cl.state.Store(summary)
+	cm.Data, cm.BinaryData = nil, nil // The informer would hold up to a MiB that nothing reads again.
 }
 
 // scope falls back on what boot-watch stored, for a process that started under bad settings.

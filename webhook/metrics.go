@@ -80,13 +80,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	timestamp(lastSuccess, st.SucceededAt)
 	timestamp(nextDue, due)
-	owed := 0
-	for _, node := range st.Nodes {
-		if node.Owed != nil {
-			owed++
-		}
-	}
-	gauge(returnsOwed, float64(owed))
+	gauge(returnsOwed, float64(st.Owed))
 	// Zeros are sent too, so that an alert sees the first increase.
 	for _, reason := range plan.Reasons() {
 		gauge(vmsAway, float64(st.Counts.Away[string(reason)]), string(reason))

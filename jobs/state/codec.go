@@ -9,9 +9,11 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/config"
 	"vmfailback.io/failback/jobs/names"
 )
 
@@ -32,8 +34,31 @@ func unusable(cm *corev1.ConfigMap, cause error) error {
 		ErrUnusable, cause, cm.Namespace, names.State)
 }
 
-// DecodeSummary reads all but the per-VM part.
-func DecodeSummary(cm *corev1.ConfigMap) (*State, error) {
+// Summary is the part of the state that does not grow with the cluster.
+type Summary struct {
+	SucceededAt time.Time
+	Scope       *config.Scope
+	Counts      Counts
+	// Owed counts the nodes whose return is owed.
+	Owed int
+}
+
+// Summarize reads the summary.
+func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
+	s, err := decodeMain(cm)
+	if err != nil {
+		return nil, err
+	}
+	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts}
+	for _, node := range s.Nodes {
+		if node.Owed != nil {
+			summary.Owed++
+		}
+	}
+	return summary, nil
+}
+
+func decodeMain(cm *corev1.ConfigMap) (*State, error) {
 	s := New()
 	if len(cm.Data) == 0 && len(cm.BinaryData) == 0 {
 		return s, nil
@@ -61,7 +86,7 @@ func DecodeSummary(cm *corev1.ConfigMap) (*State, error) {
 
 // Decode reads the whole state.
 func Decode(cm *corev1.ConfigMap) (*State, error) {
-	s, err := DecodeSummary(cm)
+	s, err := decodeMain(cm)
 	if packed, ok := cm.BinaryData[vmsKey]; err == nil && ok {
 		if err := unpack(packed, &s.VMs); err != nil {
 			return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", vmsKey, err))

@@ -49,6 +49,13 @@ func TestFormat1OpensWhole(t *testing.T) {
 	assert.Equal(t, state.Key("nP-NVY4uU5Bf"), state.KeyOf("VirtualMachineInstance", "apps", "db"))
 }
 
+func TestSummarize(t *testing.T) {
+	summary, err := state.Summarize(stored(t, testdata(t, "format-1.json"), ""))
+	require.NoError(t, err)
+	assert.Equal(t, state.Summary{SucceededAt: fixture.Noon, Scope: &config.Scope{"apps"}, Counts: summary.Counts, Owed: 1}, *summary)
+	assert.Equal(t, 1, summary.Counts.Away["CoolingDown"])
+}
+
 func TestAnUnusableStateSaysWhyAndTheWayOut(t *testing.T) {
 	for cause, cm := range map[string]*corev1.ConfigMap{
 		"state.json is corrupt":     stored(t, `{"version":1,`, `{}`),
