@@ -64,14 +64,13 @@ func TestTheAPIServerRestartsMidRun(t *testing.T) {
 	s.reboot("a")
 	s.tick()
 	s.untilMigrating("db")
-	job := s.job()
+	job, process := s.job(), s.Sim.Containers("descheduler")[0]
 
 	s.KillAPIServer()
+	s.until("the Job has met the outage", func() bool { return strings.Contains(process.Tail(), "Trying again") })
 	s.must(s.StartAPIServer(s.ctx))
 	s.must(s.Stall(s.ctx, "a"))
-	run := s.ended(job)
-	assert.True(t, run.Succeeded)
-	assert.Contains(t, run.Log, "Trying again")
+	assert.True(t, s.ended(job).Succeeded)
 	assert.Equal(t, 3, s.on("a"))
 	assert.Len(t, s.disturbed(), 3)
 }
