@@ -18,6 +18,7 @@ const mostAttempts = 3
 
 // replan reads the cluster afresh and fills the queue.
 func (m *mover) replan(ctx context.Context) error {
+	m.s = nil // Two snapshots at once would double the peak.
 	s, err := m.gather(ctx)
 	if err != nil {
 		return err

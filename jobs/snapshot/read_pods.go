@@ -44,8 +44,11 @@ func (r *reader) pods(away []*Workload, preferred sets.Set[string]) step {
 		}
 	}
 	matters := func(pod *corev1.Pod) bool {
-		return !kube.PodEnded(pod) &&
-			(everything || preferred.Has(pod.Spec.NodeName) || vmis.Has(vmiOf(pod)) || reachesFar(pod.Spec.Affinity))
+		near := r.depth == Whole || preferred.Has(pod.Spec.NodeName) || vmis.Has(vmiOf(pod))
+		if !near && IsLauncher(pod) {
+			outline(pod)
+		}
+		return !kube.PodEnded(pod) && (near || everything || reachesFar(pod.Spec.Affinity))
 	}
 	list := func(opts ...client.ListOption) step {
 		return func(ctx context.Context) error { return listSome(ctx, r, &corev1.PodList{}, matters, opts...) }

@@ -33,7 +33,7 @@ type row struct {
 
 var rows = []row{
 	{"admission", (*bench).admission}, {"wake", (*bench).wake}, {"outcome", (*bench).outcome}, {"job", (*bench).job},
-	{"large", (*bench).large}, {"idle", (*bench).idle}, {"load", (*bench).load},
+	{"large", (*bench).large}, {"allpods", (*bench).allPods}, {"idle", (*bench).idle}, {"load", (*bench).load},
 }
 
 func main() {

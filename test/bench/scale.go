@@ -123,6 +123,31 @@ func (c *cluster) plansEveryMove(ctx context.Context) error {
 	return nil
 }
 
+// allPods gives the last VM to move a rule about other pods, so that every plan must hold them all.
+func (b *bench) allPods(ctx context.Context) error {
+	b.keepOnly(large)
+	c, err := b.cluster(ctx, large)
+	if err != nil {
+		return err
+	}
+	last := fixture.VM(fmt.Sprint("vm-", c.vms-c.nodes+c.returned()-1)).Object()
+	setRule := func(rule string) error {
+		return c.Merge(ctx, last, `{"spec":{"template":{"spec":{"affinity":{"podAntiAffinity":`+rule+`}}}}}`)
+	}
+	jobProgram, _, err := b.deschedulers(ctx, c.Lab)
+	if err := errors.Join(err, setRule("{}"), c.rewind(ctx)); err != nil {
+		return err
+	}
+	var watch usage
+	var job jobUsage
+	_, err = c.trigger(ctx, &watch)
+	if err := errors.Join(err, job.measure(ctx, c, jobProgram, true), setRule("null")); err != nil {
+		return err
+	}
+	b.table.add(large.String()+", all pods held: peak memory (one run)", "boot-watch "+watch.peak.in("MiB")+", the Job "+job.peak.in("MiB"), "", "", true)
+	return nil
+}
+
 func (b *bench) large(ctx context.Context) error {
 	b.keepOnly(large)
 	tenth, err := b.cluster(ctx, small)

@@ -20,6 +20,9 @@ func (s series) in(unit string) string {
 	if s.median() >= 20 {
 		digits = 0
 	}
+	if len(s) == 1 {
+		return fmt.Sprintf("%.*f %s", digits, s[0], unit)
+	}
 	return fmt.Sprintf("%.[1]*[2]f %[3]s (%.[1]*[4]f–%.[1]*[5]f)", digits, s.median(), unit, slices.Min(s), slices.Max(s))
 }
 
