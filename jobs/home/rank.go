@@ -30,18 +30,14 @@ func (r Ranking) Weight(node string) int64 {
 }
 
 // Better returns the nodes that beat the named one. A workload there is away if there is any.
-func (r Ranking) Better(node string) Ranking {
-	weight := r.Weight(node)
-	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Weight <= weight }); end >= 0 {
-		return r[:end]
-	}
-	return r
-}
+func (r Ranking) Better(node string) Ranking { return r.above(r.Weight(node)) }
 
 // Rivals returns the nodes with over half the given weight. Affinity outweighs the scheduler's taste
 // for empty nodes only against the others.
-func (r Ranking) Rivals(weight int64) Ranking {
-	if end := slices.IndexFunc(r, func(c Choice) bool { return 2*c.Weight <= weight }); end >= 0 {
+func (r Ranking) Rivals(weight int64) Ranking { return r.above(weight / 2) }
+
+func (r Ranking) above(weight int64) Ranking {
+	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Weight <= weight }); end >= 0 {
 		return r[:end]
 	}
 	return r

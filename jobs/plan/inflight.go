@@ -7,16 +7,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"vmfailback.io/failback/jobs/snapshot"
 	"vmfailback.io/failback/jobs/state"
 )
 
 // footprint says what later plans must know of the pod while its move is in flight.
 func (next *nextPod) footprint() state.Footprint {
 	pod := next.pod
-	f := state.Footprint{Requests: next.requests, Labels: pod.Labels, HostPorts: hostPorts(pod)}
-	if a := pod.Spec.Affinity; a != nil && (a.PodAffinity != nil || a.PodAntiAffinity != nil) {
-		f.Affinity = &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
-	}
+	f := state.Footprint{Requests: next.requests, Labels: pod.Labels, HostPorts: hostPorts(pod), Affinity: snapshot.PodRules(pod.Spec.Affinity)}
 	// Counting a moving pod at both ends errs on the safe side for room and anti-affinity, but not for
 	// spread or affinity. A migration is aimed, so only hard rules bear on it.
 	if spread := pod.Spec.TopologySpreadConstraints; next.method == state.Restart {

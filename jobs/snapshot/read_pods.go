@@ -85,9 +85,17 @@ func (r *reader) podsOn(nodes sets.Set[string], namespace string) []step {
 	return steps
 }
 
+// PodRules returns the part of an affinity that is about other pods, or nil if there is none.
+func PodRules(a *corev1.Affinity) *corev1.Affinity {
+	if a == nil || a.PodAffinity == nil && a.PodAntiAffinity == nil {
+		return nil
+	}
+	return &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
+}
+
 func (w *Workload) looksAtOtherPods() bool {
 	looks := func(affinity *corev1.Affinity, spread []corev1.TopologySpreadConstraint) bool {
-		return len(spread) > 0 || affinity != nil && (affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil)
+		return len(spread) > 0 || PodRules(affinity) != nil
 	}
 	if template := w.Template(); template != nil && looks(template.Spec.Affinity, template.Spec.TopologySpreadConstraints) {
 		return true

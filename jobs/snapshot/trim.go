@@ -59,11 +59,8 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 
 // outline strips a pod on a node that no VM may go to. Only rules between pods can bear on it.
 func outline(p *corev1.Pod) {
-	affinity := p.Spec.Affinity
-	p.Annotations, p.Spec, p.Status = nil, corev1.PodSpec{NodeName: p.Spec.NodeName}, corev1.PodStatus{Phase: p.Status.Phase}
-	if affinity != nil {
-		p.Spec.Affinity = &corev1.Affinity{PodAffinity: affinity.PodAffinity, PodAntiAffinity: affinity.PodAntiAffinity}
-	}
+	p.Spec = corev1.PodSpec{NodeName: p.Spec.NodeName, Affinity: PodRules(p.Spec.Affinity)}
+	p.Annotations, p.Status = nil, corev1.PodStatus{Phase: p.Status.Phase}
 }
 
 func trimPodSpec(s *corev1.PodSpec, launcher bool) corev1.PodSpec {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"path"
 	"path/filepath"
 	"reflect"
@@ -60,12 +58,8 @@ func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
 
 // requestsOf runs a program through a proxy, and returns the method and last path element of its requests.
 func (c *cluster) requestsOf(ctx context.Context, p program) (sets.Set[string], error) {
-	upstream, err := url.Parse(c.Config.Host)
+	proxy, err := sim.ProxyTo(c.Config)
 	if err != nil {
-		return nil, err
-	}
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	if proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(c.Config)); err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex

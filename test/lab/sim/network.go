@@ -93,12 +93,8 @@ func (s *Sim) tapped(c *Container) (*rest.Config, error) {
 	if tap == nil || c.Component() == "webhook" { // The webhook outlives any test.
 		return config, nil
 	}
-	upstream, err := url.Parse(config.Host)
+	proxy, err := ProxyTo(config)
 	if err != nil {
-		return nil, err
-	}
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	if proxy.Transport, err = rest.TransportFor(config); err != nil {
 		return nil, err
 	}
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
@@ -119,6 +115,17 @@ func (s *Sim) tapped(c *Container) (*rest.Config, error) {
 	c.closeTap = sync.OnceFunc(func() { go server.Close() })
 	config.Host, config.CAData = server.URL, CertificateOf(server)
 	return config, nil
+}
+
+// ProxyTo returns a proxy for an API server. It adds no credentials, so each caller keeps its own rights.
+func ProxyTo(config *rest.Config) (*httputil.ReverseProxy, error) {
+	upstream, err := url.Parse(config.Host)
+	if err != nil {
+		return nil, err
+	}
+	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(config))
+	return proxy, err
 }
 
 // CertificateOf returns a test server's certificate as PEM.
