@@ -1,6 +1,8 @@
 # Every build shares these flags, and so one build cache.
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
+# golangci-lint caches findings by content but under absolute paths, so a cache that outlives a path misreads nolint.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint-$(firstword $(shell pwd -P | cksum))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 DEFAULT_IMAGE := localhost/failback:dev
@@ -78,5 +80,5 @@ dist: ## Write the CLI archives, an install.yaml for each overlay, and checksums
 		mkdir -p dist/$$overlay && $(call render,$$overlay) > dist/$$overlay/install.yaml && test -s dist/$$overlay/install.yaml || exit; done
 	cd dist && $$(command -v sha256sum || echo shasum -a 256) $$(ls *.tar* */install.yaml) > checksums.txt
 
-clean: ## Remove bin/ and dist/
-	rm -rf bin dist
+clean: ## Remove bin/, dist/ and the linter's cache
+	rm -rf bin dist .cache
