@@ -20,6 +20,9 @@ func (p *planner) chooseHome(next *nextPod) (*node, *obstacle) {
 		}
 		target := p.cluster.nodes[choice.Node.Name]
 		why := p.refusal(next, target, choice.Weight)
+		if why == nil && p.later != nil {
+			why = p.later.refusal(next, p.later.cluster.nodes[target.Name], choice.Weight)
+		}
 		if why == nil {
 			return target, nil
 		}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelpers "k8s.io/component-helpers/resource"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -40,7 +41,7 @@ type repeller struct {
 	term corev1.PodAffinityTerm
 }
 
-func newCluster(s *snapshot.Snapshot, assumeReady []string) *cluster {
+func newCluster(s *snapshot.Snapshot, assumeReady []string, without sets.Set[*corev1.Pod]) *cluster {
 	c := &cluster{
 		nodes: make(map[string]*node, len(s.Nodes)), namespaces: s.Namespaces,
 		budgets: map[string][]*policyv1.PodDisruptionBudget{}, repellers: map[string]map[string][]repeller{}, opinionated: map[*corev1.Pod]*node{},
@@ -53,7 +54,7 @@ func newCluster(s *snapshot.Snapshot, assumeReady []string) *cluster {
 	}
 	for _, pod := range s.Pods {
 		leaving := pod.DeletionTimestamp != nil && slices.Contains(assumeReady, pod.Spec.NodeName)
-		if n := c.nodes[pod.Spec.NodeName]; n != nil && !kube.PodEnded(pod) && !leaving {
+		if n := c.nodes[pod.Spec.NodeName]; n != nil && !kube.PodEnded(pod) && !leaving && !without.Has(pod) {
 			c.place(pod, n)
 		}
 	}
@@ -101,6 +102,12 @@ func (c *cluster) place(pod *corev1.Pod, n *node) {
 			c.repellers[term.TopologyKey][value] = append(c.repellers[term.TopologyKey][value], repeller{pod, term})
 		}
 	}
+}
+
+// move counts a planned move as made.
+func (c *cluster) move(next *nextPod, to string) {
+	c.remove(next.w.Pod)
+	c.place(next.pod, c.nodes[to])
 }
 
 func (c *cluster) remove(pod *corev1.Pod) {

@@ -17,6 +17,12 @@ func avoiding(app string) func(*spec) {
 	return func(s *spec) { s.Affinity.PodAntiAffinity = fixture.Avoid(app, hostname) }
 }
 
+func attractedTo(app, key string) func(*spec) {
+	return func(s *spec) {
+		s.Affinity.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{fixture.Near(app, key)}}
+	}
+}
+
 func spreading(app string, rule corev1.UnsatisfiableConstraintAction) func(*spec) {
 	return func(s *spec) {
 		s.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
@@ -54,9 +60,6 @@ func TestAMoveInFlightBarsWhatItBarredWhenItWasPlanned(t *testing.T) {
 }
 
 func TestAMoveGoesAloneIfOthersCouldChangeWhereItLands(t *testing.T) {
-	attracted := func(s *spec) {
-		s.Affinity.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{fixture.Near("x", corev1.LabelOSStable)}}
-	}
 	for name, tc := range map[string]struct {
 		rule               func(*spec)
 		migration, restart bool
@@ -65,7 +68,7 @@ func TestAMoveGoesAloneIfOthersCouldChangeWhereItLands(t *testing.T) {
 		"anti-affinity": {avoiding("other"), false, true},
 		"soft spread":   {spreading("other", corev1.ScheduleAnyway), false, true},
 		"hard spread":   {spreading("other", corev1.DoNotSchedule), true, true},
-		"affinity":      {attracted, true, true},
+		"affinity":      {attractedTo("x", corev1.LabelOSStable), true, true},
 	} {
 		for guest, alone := range map[*fixture.Guest]bool{vm(): tc.migration, restartable(): tc.restart} {
 			moves := plan.Make(siteWith(guest.With(tc.rule)), fixture.Noon, plan.Options{}).Moves

@@ -71,6 +71,8 @@ type planner struct {
 	options Options
 	gates   *gates.Keeper
 	cluster *cluster
+	// later sees the cluster without its departing pods, or is nil if there are none. A move must hold in both views.
+	later *planner
 }
 
 // Make plans the moves. It does not change the snapshot.
@@ -86,7 +88,12 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 		return cmp.Or(cmp.Compare(priority(b), priority(a)),
 			snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
 	})
-	p := &planner{s: s, now: now, options: options, gates: gates.New(s, now), cluster: newCluster(s, options.AssumeReady)}
+	p := &planner{s: s, now: now, options: options, gates: gates.New(s, now), cluster: newCluster(s, options.AssumeReady, nil)}
+	if pods := s.Departing(); len(pods) > 0 {
+		later := *p
+		later.cluster = newCluster(s, options.AssumeReady, pods)
+		p.later = &later
+	}
 	for _, node := range options.AssumeReady {
 		p.gates.AssumeOpen(node)
 	}
@@ -131,8 +138,9 @@ func (p *planner) decide(w *snapshot.Workload) (Move, *obstacle) {
 	if why := cmp.Or(p.volumeNotHealthy(w), p.coolingDown(w), p.targetResting(target.Name, method), p.outsideWindow()); why != nil {
 		return Move{}, why
 	}
-	p.cluster.remove(w.Pod)
-	p.cluster.place(next.pod, target)
+	for view := p; view != nil; view = view.later {
+		view.cluster.move(next, target.Name)
+	}
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: target.Name, Method: method}
 	return Move{Trip: trip, Workload: w, Footprint: next.footprint()}, nil
 }

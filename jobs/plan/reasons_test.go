@@ -193,9 +193,7 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 		"another's anti-affinity": {vm(), neighbour("c", func(p *corev1.Pod) {
 			p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: fixture.Avoid("x", zone)}
 		}), plan.HomeUnsuitable, "of apps/other"},
-		"its affinity": {vm().With(func(s *spec) {
-			s.Affinity.PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{fixture.Near("other", zone)}}
-		}), neighbour("b", func(*corev1.Pod) {}), plan.HomeUnsuitable, "pod affinity"},
+		"its affinity": {vm().With(attractedTo("other", zone)), neighbour("b", func(*corev1.Pod) {}), plan.HomeUnsuitable, "pod affinity"},
 		"topology spread": {restartable().With(func(s *spec) {
 			s.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 				MaxSkew: 1, TopologyKey: zone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: fixture.Near("x", "").LabelSelector,
