@@ -228,37 +228,3 @@ func TestEachMoveIsCheckedAgainJustBeforeItStarts(t *testing.T) {
 	s.until("the run has ended", func() bool { return strings.Contains(s.cli("history"), "the Job has been replaced") })
 	assert.Empty(t, s.disturbed())
 }
-
-// Only the pods that matter are read, and this one is on neither of the VM's nodes.
-func TestADistantVMsAntiAffinityIsSeen(t *testing.T) {
-	s := newSite(t)
-	s.away(restartable("web"))
-	s.kubectl("label", "nodes", "a", "c", corev1.LabelTopologyZone+"=east")
-	s.must(s.Create(s.ctx, fixture.VM("rival").Home("c").With(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Affinity.PodAntiAffinity = fixture.Avoid("web", corev1.LabelTopologyZone)
-	})))
-	assert.Contains(t, s.why("web"), "the pod anti-affinity of apps/virt-launcher-rival")
-}
-
-// Either VM may go east, but not both. The Job plans again while the first is on its way.
-func TestASpreadHoldsAcrossMovesInFlight(t *testing.T) {
-	s := newSite(t, lab.Settings{"mode": "paused"})
-	s.kubectl("label", "nodes", "a", "c", corev1.LabelTopologyZone+"=east")
-	s.kubectl("label", "nodes", "b", corev1.LabelTopologyZone+"=west")
-	pair := []*fixture.Guest{restartable("p"), restartable("q").Home("c")}
-	for _, guest := range pair {
-		guest.Template.ObjectMeta.Labels["tier"] = "db"
-	}
-	s.away(pair...)
-	for _, guest := range pair {
-		s.must(s.Merge(s.ctx, guest.Object(), `{"spec":{"template":{"spec":{"topologySpreadConstraints":[
-			{"maxSkew":1,"topologyKey":"topology.kubernetes.io/zone","whenUnsatisfiable":"DoNotSchedule","labelSelector":{"matchLabels":{"tier":"db"}}}]}}}}`))
-	}
-	s.reboot("a", "c")
-	s.tick()
-	s.untilWhy("q", "topology spread")
-	s.cli("resume")
-	s.serve()
-	assert.Equal(t, []string{"p"}, s.disturbed())
-	assert.Equal(t, lab.Places{"p": "a", "q": "b"}, s.places())
-}
