@@ -21,7 +21,9 @@ func (p *planner) chooseHome(next *nextPod) (*node, *obstacle) {
 		target := p.cluster.nodes[choice.Node.Name]
 		why := p.refusal(next, target, choice.Weight)
 		if why == nil && p.later != nil {
-			why = p.later.refusal(next, p.later.cluster.nodes[target.Name], choice.Weight)
+			if why = p.later.refusal(next, p.later.cluster.nodes[target.Name], choice.Weight); why != nil {
+				why.message = "once the pods that are terminating or moving have gone, " + why.message
+			}
 		}
 		if why == nil {
 			return target, nil

@@ -1,18 +1,20 @@
 package plan_test
 
 import (
+	"strconv"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/plan"
+	"vmfailback.io/failback/jobs/state"
 	"vmfailback.io/failback/test/fixture"
 )
 
-// In each case, the restart is safe only for as long as the older of two launcher pods is there.
+// In each case, the restart is safe only for as long as another VM's pod is there.
 func TestNoMoveCountsOnAPodThatIsAboutToGo(t *testing.T) {
 	byZone := func(rule corev1.UnsatisfiableConstraintAction) func(*spec) {
 		return func(s *spec) {
@@ -21,41 +23,45 @@ func TestNoMoveCountsOnAPodThatIsAboutToGo(t *testing.T) {
 		}
 	}
 	for name, tc := range map[string]struct {
-		rule         func(*spec)
-		older, newer string
-		bystander    bool
-		says         string
+		rule   func(*spec)
+		on     string
+		inEast int
+		says   string
 	}{
-		"hard spread": {rule: byZone(corev1.DoNotSchedule), older: "b", newer: "c", bystander: true, says: "a skew of 2"},
-		"soft spread": {rule: byZone(corev1.ScheduleAnyway), older: "b", newer: "c", says: "soft topology spread"},
-		"affinity":    {rule: attractedTo("other", zone), older: "c", newer: "b", says: "meets the VM's pod affinity"},
+		"hard spread": {byZone(corev1.DoNotSchedule), "b", 2, "a skew of 2"},
+		"soft spread": {byZone(corev1.ScheduleAnyway), "b", 1, "soft topology spread"},
+		"affinity":    {attractedTo("other", zone), "c", 0, "have gone, no pod in its"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			planWith := func(edit func(older, newer *corev1.Pod)) plan.Plan {
-				s := newScene(restartable().With(tc.rule))
-				older, newer := fixture.VM("other").RunningOn(tc.older, fixture.Yesterday).Pod, fixture.VM("other").RunningOn(tc.newer, fixture.Noon).Pod
-				older.CreationTimestamp, newer.CreationTimestamp = metav1.NewTime(fixture.Noon.Add(-time.Hour)), metav1.NewTime(fixture.Noon)
-				edit(older, newer)
-				if s.Add(older, newer); tc.bystander {
-					s.Add(fixture.Pod("other", "c", "1Mi"))
+			planWith := func(edit func(scene, fixture.Running)) plan.Plan {
+				s, other := newScene(restartable().With(tc.rule)), fixture.VM("other").Home(tc.on).Away(tc.on)
+				edit(s, other)
+				s.Add(other.Objects()...)
+				for i := range tc.inEast {
+					pod := fixture.Pod("other", "c", "1Mi")
+					pod.Name += strconv.Itoa(i)
+					s.Add(pod)
 				}
 				return plan.Make(s.Snapshot, fixture.Noon, plan.Options{})
 			}
-			now := new(metav1.NewTime(fixture.Noon))
-			for why, edit := range map[string]func(older, newer *corev1.Pod){
-				"its VMI migrates away": func(_, _ *corev1.Pod) {},
-				"it is terminating":     func(older, _ *corev1.Pod) { older.OwnerReferences, older.DeletionTimestamp = nil, now },
+			migrated := func(from string, failed bool) func(scene, fixture.Running) {
+				return func(_ scene, other fixture.Running) {
+					other.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{SourceNode: from, Completed: true, Failed: failed}
+				}
+			}
+			for why, edit := range map[string]func(scene, fixture.Running){
+				"it is a migration's source": migrated(tc.on, false),
+				"it is terminating":          func(_ scene, other fixture.Running) { other.Pod.DeletionTimestamp = new(metav1.NewTime(fixture.Noon)) },
+				"failback is moving it": func(s scene, other fixture.Running) {
+					s.State.InFlight = []state.Move{{Trip: state.Trip{Namespace: fixture.Namespace, Name: "other"}, Pod: other.Pod.Name}}
+				},
 			} {
 				if skips := planWith(edit).Skips; assert.Len(t, skips, 1, why) {
 					assert.Contains(t, skips[0].Message, tc.says, why)
 				}
 			}
-			for why, edit := range map[string]func(older, newer *corev1.Pod){
-				"they run two VMIs":           func(_, newer *corev1.Pod) { newer.OwnerReferences[0].Name = "third" },
-				"the migration was cancelled": func(_, newer *corev1.Pod) { newer.DeletionTimestamp = now },
-			} {
-				assert.Len(t, planWith(edit).Moves, 1, why)
-			}
+			assert.Len(t, planWith(migrated(tc.on, true)).Moves, 1, "its migration failed")
+			assert.Len(t, planWith(migrated("a", false)).Moves, 1, "it is a migration's target")
 		})
 	}
 }

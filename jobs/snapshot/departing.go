@@ -7,24 +7,28 @@ import (
 	"vmfailback.io/failback/jobs/kube"
 )
 
-// Departing returns the pods that may be gone by the time that the scheduler places a moved VM:
-// those that are terminating, and a migration's source, which runs on for a while after its guest has left.
+// Departing returns the pods that may be gone by the time that the scheduler places a moved VM: those that
+// are terminating or being moved, and a migration's source, which runs on for a while after its guest has left.
 func (s *Snapshot) Departing() sets.Set[*corev1.Pod] {
-	departing, newest := sets.New[*corev1.Pod](), map[Name]*corev1.Pod{}
-	for _, pod := range s.Pods {
-		switch vmi := vmiOf(pod); {
-		case kube.PodEnded(pod):
-		case pod.DeletionTimestamp != nil:
-			departing.Insert(pod)
-		case vmi.Name == "":
-		case newest[vmi] == nil:
-			newest[vmi] = pod
-		case newer(pod, newest[vmi]):
-			departing.Insert(newest[vmi])
-			newest[vmi] = pod
-		default:
+	moving := sets.New[Name]()
+	for _, move := range s.State.InFlight {
+		moving.Insert(Name{Namespace: move.Namespace, Name: move.Pod})
+	}
+	departing := sets.New[*corev1.Pod]()
+	for name, pod := range s.Pods {
+		source, migrated := s.sources[vmiOf(pod)]
+		if !kube.PodEnded(pod) && (pod.DeletionTimestamp != nil || moving.Has(name) || migrated && source == pod.Spec.NodeName) {
 			departing.Insert(pod)
 		}
 	}
 	return departing
+}
+
+// noteMigration records where a VMI's latest migration began. It is told of the VMIs that a snapshot does not keep, too.
+func (s *Snapshot) noteMigration(vmi Name, source string, failed bool) {
+	if source == "" || failed {
+		delete(s.sources, vmi)
+	} else {
+		s.sources[vmi] = source
+	}
 }

@@ -156,11 +156,16 @@ func (v *sieve) listVMIs(ctx context.Context) error {
 	return client.IgnoreNotFound(kube.EachJSON(ctx, v.client, q, func(e *envelope) error {
 		var spec placement
 		var status struct {
-			NodeName string `json:"nodeName"`
+			NodeName       string `json:"nodeName"`
+			MigrationState struct {
+				SourceNode string `json:"sourceNode"`
+				Failed     bool   `json:"failed"`
+			} `json:"migrationState"`
 		}
 		if err := errors.Join(open(e.Spec, &spec), open(e.Status, &status)); err != nil {
 			return fmt.Errorf("decoding VMI %s: %w", NameOf(&e.Metadata), err)
 		}
+		v.s.noteMigration(NameOf(&e.Metadata), status.MigrationState.SourceNode, status.MigrationState.Failed)
 		if v.s.FarReaching = v.s.FarReaching || reachesFar(spec.Affinity); !v.wanted(e) {
 			return nil
 		}

@@ -66,6 +66,8 @@ type Snapshot struct {
 	Unread Unread
 	// FarReaching says that some VMI has affinity that reaches past its node, so that pods anywhere may bar a move.
 	FarReaching bool
+	// sources holds the node that each VMI is leaving, or last left, by migration.
+	sources map[Name]string
 }
 
 // Unread says why a part could not be read. That is not the same as not installed, and passes no gate.
@@ -98,6 +100,7 @@ func New(namespace string) *Snapshot {
 		LonghornNodes:   map[string]*LonghornNode{},
 		LonghornVolumes: map[string]*LonghornVolume{},
 		DaemonSets:      map[Name]*appsv1.DaemonSet{},
+		sources:         map[Name]string{},
 	}
 }
 
@@ -121,6 +124,9 @@ func (s *Snapshot) add(object metav1.Object) {
 		s.Pods[name] = trimPod(o)
 	case *virtv1.VirtualMachineInstance:
 		s.VMIs[name] = trimVMI(o)
+		if m := o.Status.MigrationState; m != nil {
+			s.noteMigration(name, m.SourceNode, m.Failed)
+		}
 	case *virtv1.VirtualMachine:
 		s.VMs[name] = trimVM(o)
 	case *virtv1.VirtualMachineInstanceReplicaSet:

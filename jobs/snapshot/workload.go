@@ -212,13 +212,9 @@ func (w *Workload) offer(pod *corev1.Pod) {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && !sameUID(ref.UID, w.UID) {
 		return
 	}
-	if w.Pod == nil || newer(pod, w.Pod) {
+	if w.Pod == nil || cmp.Or(pod.CreationTimestamp.Compare(w.Pod.CreationTimestamp.Time), strings.Compare(pod.Name, w.Pod.Name)) > 0 {
 		w.Pod = pod
 	}
-}
-
-func newer(a, b *corev1.Pod) bool {
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name)) > 0
 }
 
 // vmiOf returns the name of the VMI that a launcher pod runs.

@@ -1,14 +1,18 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/sim"
 )
 
 func avoidingZoneOf(app string) func(*virtv1.VirtualMachineInstanceSpec) {
@@ -73,4 +77,27 @@ func TestAFailedMoveVoidsTheRestOfThePlan(t *testing.T) {
 	assert.Contains(t, s.ended(s.job()).Log, "moves=2")
 	assert.Equal(t, []string{"p"}, s.disturbed())
 	assert.Equal(t, lab.Places{"p": "c", "q": "a"}, s.places())
+}
+
+// A plan does not keep the VMI of big, which is at home, and does not read its target pod.
+func TestAMigrationsSourceDoesNotHideARival(t *testing.T) {
+	s := newSite(t)
+	s.away(restartable("web").Memory("20Gi").With(func(spec *virtv1.VirtualMachineInstanceSpec) {
+		spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{fixture.Weigh("a", 100), fixture.Weigh("c", 90)}
+	}))
+	s.must(s.Create(s.ctx, fixture.VM("big").Home("c").Memory("30Gi")))
+	s.create(fixture.Pod("filler", "c", "20Gi"))
+	require.Contains(t, s.cli("plan", "-o", "json"), `"method": "restart"`)
+
+	s.must(s.Stall(s.ctx, "b", sim.Migration))
+	migration := fixture.Migration("by-hand", "big")
+	migration.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "b"}
+	s.create(migration)
+	s.untilMigrating("big")
+	live := s.cli("plan", "-o", "json")
+	assert.Contains(t, live, "might pick c")
+
+	file := filepath.Join(t.TempDir(), "snapshot.yaml")
+	s.must(os.WriteFile(file, []byte(s.cli("snapshot")), 0o600))
+	assert.JSONEq(t, live, s.cli("plan", "-f", file, "-o", "json"))
 }
