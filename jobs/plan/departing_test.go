@@ -18,7 +18,7 @@ import (
 func TestNoMoveCountsOnAPodThatIsAboutToGo(t *testing.T) {
 	byZone := func(rule corev1.UnsatisfiableConstraintAction) func(*spec) {
 		return func(s *spec) {
-			spreading("other", rule)(s)
+			spreadingOthers(rule)(s)
 			s.TopologySpreadConstraints[0].TopologyKey = zone
 		}
 	}

@@ -23,10 +23,10 @@ func attractedTo(app, key string) func(*spec) {
 	}
 }
 
-func spreading(app string, rule corev1.UnsatisfiableConstraintAction) func(*spec) {
+func spreadingOthers(rule corev1.UnsatisfiableConstraintAction) func(*spec) {
 	return func(s *spec) {
 		s.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
-			MaxSkew: 1, TopologyKey: hostname, WhenUnsatisfiable: rule, LabelSelector: fixture.Near(app, "").LabelSelector,
+			MaxSkew: 1, TopologyKey: hostname, WhenUnsatisfiable: rule, LabelSelector: fixture.Near("other", "").LabelSelector,
 		}}
 	}
 }
@@ -66,8 +66,8 @@ func TestAMoveGoesAloneIfOthersCouldChangeWhereItLands(t *testing.T) {
 	}{
 		"no rule":       {func(*spec) {}, false, false},
 		"anti-affinity": {avoiding("other"), false, true},
-		"soft spread":   {spreading("other", corev1.ScheduleAnyway), false, true},
-		"hard spread":   {spreading("other", corev1.DoNotSchedule), true, true},
+		"soft spread":   {spreadingOthers(corev1.ScheduleAnyway), false, true},
+		"hard spread":   {spreadingOthers(corev1.DoNotSchedule), true, true},
 		"affinity":      {attractedTo("x", corev1.LabelOSStable), true, true},
 	} {
 		for guest, alone := range map[*fixture.Guest]bool{vm(): tc.migration, restartable(): tc.restart} {

@@ -55,6 +55,6 @@ func TestNoRestartAgainstASoftRule(t *testing.T) {
 			other("c", corev1.Affinity{}), plan.MightLandElsewhere, "its preferred affinity"},
 		"another's anti-affinity": {restartable(), other("a", corev1.Affinity{PodAntiAffinity: repel("x")}), plan.MightLandElsewhere, "anti-affinity of apps/other"},
 		"another's affinity":      {restartable(), other("b", corev1.Affinity{PodAffinity: attract("x")}), plan.MightLandElsewhere, "pod affinity of apps/other"},
-		"its spread":              {restartable().With(spreading("other", corev1.ScheduleAnyway)), other("a", corev1.Affinity{}), plan.MightLandElsewhere, "soft topology spread"},
+		"its spread":              {restartable().With(spreadingOthers(corev1.ScheduleAnyway)), other("a", corev1.Affinity{}), plan.MightLandElsewhere, "soft topology spread"},
 	}.run(t)
 }
