@@ -112,7 +112,11 @@ func (c *cluster) move(next *nextPod, to string) {
 
 func (c *cluster) remove(pod *corev1.Pod) {
 	n := c.nodes[pod.Spec.NodeName]
-	n.pods = slices.DeleteFunc(n.pods, func(p *corev1.Pod) bool { return p == pod })
+	at := slices.Index(n.pods, pod)
+	if at < 0 { // A view without departing pods never placed it.
+		return
+	}
+	n.pods = slices.Delete(n.pods, at, at+1)
 	delete(c.opinionated, pod)
 	for name, quantity := range n.requests[pod] {
 		left := n.used[name].DeepCopy()

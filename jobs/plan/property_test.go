@@ -49,6 +49,8 @@ type modelGuest struct {
 	Bridged      bool
 	Manual       bool
 	Priority     int32
+	// Leaving says that a migration names the guest's node as its source, though it has not started.
+	Leaving bool
 	// Avoids is the guest that it may not share a node with, if there is one of that number.
 	Avoids int
 }
@@ -67,6 +69,7 @@ func drawModel(t *rapid.T) model {
 			Weights: rapid.SliceOfN(rapid.SampledFrom([]int32{0, 100, 50, 90, 10}), len(m.Nodes), len(m.Nodes)).Draw(t, "weights"),
 			Bridged: rapid.Bool().Draw(t, "bridged"), Manual: rapid.Bool().Draw(t, "manual"),
 			Priority: rapid.Int32Range(0, 2).Draw(t, "priority"), Avoids: rapid.IntRange(0, 20).Draw(t, "avoids"),
+			Leaving: rapid.Bool().Draw(t, "leaving"),
 		}
 	}), 1, 10).Draw(t, "guests")
 	return m
@@ -113,6 +116,9 @@ func (g modelGuest) running(i int) fixture.Running {
 		guest.Annotate(names.Method, g.Method)
 	}
 	r := guest.Away(fmt.Sprint(g.Node))
+	if g.Leaving {
+		r.VMI.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{SourceNode: r.Pod.Spec.NodeName}
+	}
 	r.Pod.Spec.Priority, r.Pod.Spec.InitContainers = &g.Priority, nil
 	r.Pod.Spec.Containers[0].Resources.Requests[corev1.ResourceMemory] = *resource.NewQuantity(int64(g.GiB)<<30, resource.BinarySI)
 	return r
