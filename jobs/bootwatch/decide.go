@@ -57,7 +57,7 @@ func decide(s *snapshot.Snapshot, survey *plan.Survey, nodes sets.Set[string], j
 	case !canRun:
 	case ownPolicy && (len(d.serves) > 0 || periodic(s)), active && !ownPolicy && len(survey.Due.Moves) > 0:
 		d.start = state.Return
-		if moves := survey.Due.Moves; len(moves) > 0 && moves[0].Workload.VMI != nil && !s.FarReaching && !d.unstamped {
+		if moves := survey.Due.Moves; len(moves) > 0 && moves[0].CanLead() && !s.FarReaching && !d.unstamped {
 			d.lead = trigger.Lead{VMI: snapshot.NameOf(moves[0].Workload), PlannedAt: s.TakenAt}
 		}
 	case len(s.State.InFlight) > 0:

@@ -79,6 +79,18 @@ func TestTheLeadIsNamedOnlyIfNoOtherVMCanBarIt(t *testing.T) {
 	assert.Zero(t, decideFor(s, nil).lead)
 }
 
+func TestOnlyAMigrationThatNeedsNoOtherPodLeads(t *testing.T) {
+	spread := fixture.VM("x")
+	spread.Template.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{
+		{MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.DoNotSchedule},
+	}
+	for name, guest := range map[string]*fixture.Guest{"a restart": fixture.VM("x").Bridged(), "a hard spread": spread} {
+		d := decideFor(owedSite(guest, "method", "migrate-or-restart"), nil)
+		assert.Equal(t, state.Return, d.start, name)
+		assert.Zero(t, d.lead, name)
+	}
+}
+
 func TestNobodyWaitsForATieBreaker(t *testing.T) {
 	s := owedSite(fixture.VM("x"))
 	s.State.Backfill = state.Backfill{DueAt: fixture.Noon.Add(time.Minute), Scope: scopeDigest(s)}

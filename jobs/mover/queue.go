@@ -32,7 +32,7 @@ func (m *mover) replan(ctx context.Context) error {
 	}
 	p := plan.Make(s, time.Now(), plan.Options{Target: m.mayTarget})
 	if m.partial {
-		p.Moves = slices.DeleteFunc(p.Moves, func(move plan.Move) bool { return m.failedBefore(move) > 0 })
+		p.Moves = slices.DeleteFunc(p.Moves, func(move plan.Move) bool { return !move.CanLead() || m.failedBefore(move) > 0 })
 	} else {
 		p.Log(m.log)
 	}

@@ -31,6 +31,12 @@ type Move struct {
 	Footprint state.Footprint    `json:"-"`
 }
 
+// CanLead reports whether the move can be judged with no other VMI read. Only those tell which pods are a
+// migration's source, and a pod that goes can spoil a restart, a spread or an affinity.
+func (m Move) CanLead() bool {
+	return m.Workload.VMI != nil && m.Method == state.Migrate && !m.Footprint.Alone
+}
+
 // Skip is a VM that stays where it is.
 type Skip struct {
 	Namespace string `json:"namespace"`
