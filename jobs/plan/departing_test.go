@@ -67,9 +67,7 @@ func TestNoMoveCountsOnAPodThatIsAboutToGo(t *testing.T) {
 }
 
 func TestARivalThatIsAboutToHaveRoomIsARival(t *testing.T) {
-	s := newScene(restartable().With(func(s *spec) {
-		s.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{fixture.Weigh("a", 100), fixture.Weigh("c", 90)}
-	}))
+	s := newScene(restartable().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("c", 90))))
 	hog := fixture.Pod("hog", "c", s.Nodes["c"].Status.Allocatable.Memory().String())
 	s.Add(hog)
 	assert.Equal(t, []string{"x to a"}, lines(s.Snapshot, plan.Options{}))

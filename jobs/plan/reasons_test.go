@@ -110,10 +110,6 @@ func longhorn(robustness string, more ...metav1.Object) func(scene) {
 	}
 }
 
-func weights(terms ...corev1.PreferredSchedulingTerm) func(*spec) {
-	return func(s *spec) { s.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = terms }
-}
-
 var (
 	hostDisk      = virtv1.VolumeSource{HostDisk: &virtv1.HostDisk{Path: "/disk"}}
 	containerDisk = virtv1.VolumeSource{ContainerDisk: &virtv1.ContainerDiskSource{Image: "os"}}
@@ -220,8 +216,8 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 			s.State.InFlight = []state.Move{{Trip: state.Trip{Name: "other", To: "a"}, Footprint: state.Footprint{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("63Gi")}}}}
 		}, plan.NoRoomAtHome, "memory"},
 
-		"a close second": {restartable().With(weights(fixture.Weigh("a", 100), fixture.Weigh("b", 51))), nil, plan.MightLandElsewhere, "might pick b"},
-		"an equal that is on hold": {restartable().With(weights(fixture.Weigh("a", 100), fixture.Weigh("c", 100))), func(s scene) {
+		"a close second": {restartable().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("b", 51))), nil, plan.MightLandElsewhere, "might pick b"},
+		"an equal that is on hold": {restartable().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("c", 100))), func(s scene) {
 			s.Nodes["c"].Annotations = map[string]string{names.Hold: ""}
 		}, plan.MightLandElsewhere, "might pick c"},
 	}.run(t)
@@ -255,7 +251,7 @@ func TestAVMThatMoves(t *testing.T) {
 		"past a soft taint":               {guest: vm(), given: taint(corev1.TaintEffectPreferNoSchedule), want: state.Migrate},
 		"after a migration of ours":       {guest: vm(), given: aimedAtB(map[string]string{names.ManagedBy: names.ManagedByUs}), want: state.Migrate},
 		"to a newer CPU":                  {guest: vm(), given: func(s scene) { fixture.SetCPU(s.a, "Icelake", "Skylake") }, want: state.Migrate},
-		"beside a close second":           {guest: vm().With(weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), want: state.Migrate},
+		"beside a close second":           {guest: vm().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), want: state.Migrate},
 		"on a healthy volume":             {guest: vm().Claim("disk"), given: longhorn("healthy"), want: state.Migrate},
 		"degraded, if allowed":            {guest: vm().Claim("disk"), given: longhorn("degraded", fixture.Config("allowDegradedVolumes", "yes")), want: state.Migrate},
 		"as its cooldown ends":            {guest: vm(), given: func(s scene) { s.Add(fixture.Migrated("m", "x", fixture.Noon.Add(-15*time.Minute))) }, want: state.Migrate},
@@ -288,7 +284,9 @@ func TestTheFirstReasonIsGiven(t *testing.T) {
 		{plan.OutsideWindow, func(s scene) { s.Add(fixture.Config("window", "@midnight", "windowDuration", "1h")) }},
 		{plan.CoolingDown, func(s scene) { s.Add(fixture.Migrated("m", "x", fixture.Noon)) }},
 		{plan.VolumeNotHealthy, longhorn("degraded")},
-		{plan.MightLandElsewhere, func(s scene) { weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))(&s.work.Template().Spec) }},
+		{plan.MightLandElsewhere, func(s scene) {
+			fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))(&s.work.Template().Spec)
+		}},
 		{plan.NoRoomAtHome, func(s scene) { s.Add(fixture.Pod("big", "a", "64Gi")) }},
 		{plan.HomeUnsuitable, taint(corev1.TaintEffectNoSchedule)},
 		{plan.HomeNotReady, func(s scene) { s.a.Spec.Unschedulable = true }},

@@ -30,11 +30,7 @@ type scenario struct {
 func scenarios() []scenario {
 	bridged := func(name string) *fixture.Guest { return fixture.VM(name).Bridged() }
 	weighed := func(terms ...corev1.PreferredSchedulingTerm) func(string) *fixture.Guest {
-		return func(name string) *fixture.Guest {
-			return bridged(name).With(func(s *virtv1.VirtualMachineInstanceSpec) {
-				s.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = terms
-			})
-		}
+		return func(name string) *fixture.Guest { return bridged(name).With(fixture.Weights(terms...)) }
 	}
 	everyNode := fixture.Weigh("a", 50)
 	everyNode.Preference.MatchExpressions[0].Values = []string{"a", "b", "c"}

@@ -87,9 +87,7 @@ func TestAFailedMoveVoidsTheRestOfThePlan(t *testing.T) {
 // A plan does not keep the VMI of big, which is at home, and does not read its target pod.
 func TestAMigrationsSourceDoesNotHideARival(t *testing.T) {
 	s := newSite(t)
-	s.away(restartable("web").Memory("20Gi").With(func(spec *virtv1.VirtualMachineInstanceSpec) {
-		spec.Affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{fixture.Weigh("a", 100), fixture.Weigh("c", 90)}
-	}))
+	s.away(restartable("web").Memory("20Gi").With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("c", 90))))
 	s.must(s.Create(s.ctx, fixture.VM("big").Home("c").Memory("30Gi")))
 	s.create(fixture.Pod("filler", "c", "20Gi"))
 	require.Contains(t, s.cli("plan", "-o", "json"), `"method": "restart"`)
