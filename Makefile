@@ -15,12 +15,13 @@ KUBECTL ?= kubectl
 LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION))
 FUZZTIME ?= 30s
+SEEDS ?= 10000
 
 upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test unit fuzz bench demo lab-up lab-down image deploy dist clean
+.PHONY: help build lint test unit race soak fuzz bench demo lab-up lab-down image deploy dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -38,8 +39,14 @@ test: unit ## Run the unit tests, then the tests in the lab
 	@$(lab) prepare
 	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
 
-unit: ## Run the tests that need no cluster
-	go test ./cmd/... ./jobs/... ./webhook/...
+unit: ## Run the tests that need no cluster, and the simulator
+	go test ./cmd/... ./jobs/... ./webhook/... ./test/simulator
+
+race: ## Run the unit tests with the race detector, which needs a C compiler
+	CGO_ENABLED=1 go test -race ./cmd/... ./jobs/... ./webhook/...
+
+soak: ## Run the simulator for SEEDS seeds
+	go test -count=1 -timeout=0 ./test/simulator -seeds $(SEEDS)
 
 fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' jobs webhook | while IFS=': ' read -r file _ name; do \

@@ -36,7 +36,7 @@ rules:
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [longhorn.io], resources: [volumes], verbs: [list]}
-- {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list]}
 - apiGroups: [apiextensions.k8s.io]
@@ -69,5 +69,7 @@ rules:
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get, watch, delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-boot-watch], verbs: [get, update]}
+# To say why the Job cannot start.
+- {apiGroups: [""], resources: [events], verbs: [list]}
 # To see whether the Lease's holder has ended.
 - {apiGroups: [""], resources: [pods], verbs: [get]}

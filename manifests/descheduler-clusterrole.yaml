@@ -27,5 +27,5 @@ rules:
   resourceNames: [virtualmachineinstancemigrations.kubevirt.io]
   verbs: [get]
 # The moves. A delete cancels a migration.
-- {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [get, list, create, delete]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [create]}

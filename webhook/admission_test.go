@@ -15,8 +15,8 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/stamp"
+	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 )
 

@@ -16,10 +16,10 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/config"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // cluster is all that the webhook caches: the namespaces' labels and three objects of its own.

@@ -9,19 +9,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 
-	"vmfailback.io/failback/jobs/plan"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 var (
-	vmsAway       = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
-	movesTotal    = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
-	toHome        = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
-	returnsOwed   = prometheus.NewDesc("failback_returns_owed", "Nodes whose return has not been served to the end.", nil, nil)
-	lastSuccess   = prometheus.NewDesc("failback_boot_watch_last_success_timestamp_seconds", "When boot-watch last succeeded, or 0.", nil, nil)
-	nextDue       = prometheus.NewDesc("failback_boot_watch_next_due_timestamp_seconds", "The first tick after the last success, or 0.", nil, nil)
-	settingsValid = prometheus.NewDesc("failback_settings_valid", "1 if failback-config is good, else 0.", nil, nil)
-	certExpiry    = prometheus.NewDesc("failback_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
+	vmsAway        = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
+	movesTotal     = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
+	toHome         = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
+	returnsPending = prometheus.NewDesc("failback_returns_owed", "Nodes whose return is pending.", nil, nil)
+	lastSuccess    = prometheus.NewDesc("failback_boot_watch_last_success_timestamp_seconds", "When boot-watch last succeeded, or 0.", nil, nil)
+	nextDue        = prometheus.NewDesc("failback_boot_watch_next_due_timestamp_seconds", "The first tick after the last success, or 0.", nil, nil)
+	restartsHalted = prometheus.NewDesc("failback_restarts_halted", "VMs that failback restarted, and that are still down.", nil, nil)
+	jobFailing     = prometheus.NewDesc("failback_job_failing", "Jobs in a row that could not start, or died.", nil, nil)
+	settingsValid  = prometheus.NewDesc("failback_settings_valid", "1 if failback-config is good, else 0.", nil, nil)
+	certExpiry     = prometheus.NewDesc("failback_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
 )
 
 // metrics reports the counts that boot-watch and the Job have stored: those two do not live long enough to be scraped.
@@ -80,7 +82,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	timestamp(lastSuccess, st.SucceededAt)
 	timestamp(nextDue, due)
-	gauge(returnsOwed, float64(st.Owed))
+	gauge(returnsPending, float64(st.Pending))
+	gauge(restartsHalted, float64(st.Down))
+	gauge(jobFailing, float64(st.JobFailures))
 	// Zeros are sent too, so that an alert sees the first increase.
 	for _, reason := range plan.Reasons() {
 		gauge(vmsAway, float64(st.Counts.Away[string(reason)]), string(reason))

@@ -9,7 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 // syncSchedule keeps the CronJob's schedule and zone equal to the settings. Both replicas do it:

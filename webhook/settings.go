@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 // settingsHandler refuses an edit of failback-config that adds a fault. One that is already there

@@ -8,8 +8,8 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/stamp"
+	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 type scopeFunc func(ctx context.Context, namespace string) (covered, known bool)

@@ -20,7 +20,8 @@ import (
 	"sigs.k8s.io/descheduler/cmd/descheduler/app"
 	"sigs.k8s.io/descheduler/cmd/descheduler/app/options"
 
-	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 func main() {
@@ -28,7 +29,7 @@ func main() {
 	err := execute(ctx)
 	stop()
 	if err != nil {
-		klog.ErrorS(errors.New(kube.OneLine(err)), "The run failed")
+		klog.ErrorS(errors.New(text.OneLine(err)), "The run failed")
 	}
 	logs.FlushLogs()
 	if err != nil {
@@ -45,6 +46,7 @@ func execute(ctx context.Context) error {
 	if err := logsapi.AddFeatureGates(gates); err != nil {
 		return err
 	}
+	var narrowCache bool
 	cmd := &cobra.Command{
 		Use:           "descheduler",
 		Short:         "The Kubernetes descheduler, with the plugins KubevirtFailback and KubevirtMigrationAware",
@@ -61,10 +63,12 @@ func execute(ctx context.Context) error {
 			if server.ClientConnection.Kubeconfig == "" {
 				server.ClientConnection.Kubeconfig = os.Getenv(clientcmd.RecommendedConfigPathEnvVar)
 			}
-			return run(cmd.Context(), server)
+			return run(cmd.Context(), server, narrowCache)
 		},
 	}
 	server.AddFlags(cmd.Flags())
+	cmd.Flags().BoolVar(&narrowCache, names.FlagNarrowCache, false,
+		"Cache no pods or claims outside failback's namespace. Only for a policy whose one strategy is KubevirtFailback, run once")
 	logsapi.AddFlags(logging, cmd.Flags())
 	cmd.AddCommand(app.NewVersionCommand())
 	return cmd.ExecuteContext(ctx)

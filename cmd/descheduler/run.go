@@ -19,15 +19,14 @@ import (
 	"sigs.k8s.io/descheduler/pkg/framework/pluginregistry"
 	frameworktypes "sigs.k8s.io/descheduler/pkg/framework/types"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/plugins"
 )
 
-func run(ctx context.Context, server *options.DeschedulerServer) error {
-	policy, err := os.ReadFile(server.PolicyConfigFile)
-	if err != nil {
-		return fmt.Errorf("reading the policy that --policy-config-file names: %w", err)
+func run(ctx context.Context, server *options.DeschedulerServer, narrowCache bool) error {
+	if err := checkPolicy(server.PolicyConfigFile); err != nil {
+		return err
 	}
 	if err := server.Apply(); err != nil {
 		return err
@@ -49,8 +48,8 @@ func run(ctx context.Context, server *options.DeschedulerServer) error {
 		}
 	}()
 	plain := !server.DryRun && server.DeschedulingInterval == 0 && !server.LeaderElection.LeaderElect && server.SecureServingInfo == nil
-	if plain && string(policy) == config.BuiltinPolicy {
-		err = runBuiltinPolicy(running, server, client)
+	if plain && narrowCache {
+		err = runNarrow(running, server, client)
 	} else {
 		err = app.Run(running, server)
 	}
@@ -60,8 +59,20 @@ func run(ctx context.Context, server *options.DeschedulerServer) error {
 	return errors.Join(err, moveErr)
 }
 
-// runBuiltinPolicy spares the descheduler its cache of every pod and claim, which our policy never reads.
-func runBuiltinPolicy(ctx context.Context, server *options.DeschedulerServer, client kubernetes.Interface) error {
+// checkPolicy refuses a policy other than the one that the Job was made for.
+func checkPolicy(path string) error {
+	policy, err := os.ReadFile(path)
+	if err != nil {
+		return fmt.Errorf("reading the policy that --policy-config-file names: %w", err)
+	}
+	if digest := os.Getenv(names.EnvPolicy); digest != "" && digest != trigger.PolicyDigest(string(policy)) {
+		return fmt.Errorf("ConfigMap %s has changed since this Job was made, so it is left to the next Job", names.Policy)
+	}
+	return nil
+}
+
+// runNarrow spares the descheduler its cache of every pod and claim, which our policy never reads.
+func runNarrow(ctx context.Context, server *options.DeschedulerServer, client kubernetes.Interface) error {
 	policy, err := descheduler.LoadPolicyConfig(server.PolicyConfigFile, client, pluginregistry.PluginRegistry)
 	if err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/kube/gather"
 )
 
 func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -14,7 +14,7 @@ func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) ([]string,
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
-	s, err := snapshot.Nodes(cmd.Context(), c)
+	s, err := gather.Nodes(cmd.Context(), c)
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/plan"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/test/fixture"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/gates"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 type history struct {
@@ -26,7 +26,7 @@ func (a *app) history() *cobra.Command {
 		Example: "  failback history\n  failback history failback-descheduler-x7k2p",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
-			s, err := snapshot.Basics(cmd.Context(), c)
+			s, err := gather.Basics(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ func (h history) drawRuns(t *table) {
 	}
 	t.row("STARTED", "RUN", "NODE", "TRIGGER", "MODE", "MOVED", "FAILED", "SKIPPED", "RESULT")
 	for _, run := range h.Runs {
-		t.row(gates.Format(run.StartedAt), run.Name, run.KubernetesNode, string(run.Trigger), string(run.Mode),
+		t.row(text.Time(run.StartedAt), run.Name, run.KubernetesNode, string(run.Trigger), string(run.Mode),
 			strconv.Itoa(run.Moved), strconv.Itoa(run.Failed), strconv.Itoa(run.Skipped), resultOf(run))
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Exit codes.
@@ -30,7 +30,7 @@ type exitError struct {
 	err  error
 }
 
-func (e exitError) Error() string { return kube.OneLine(e.err) }
+func (e exitError) Error() string { return text.OneLine(e.err) }
 
 func badInput(err error) error { return exitError{exitBadInput, err} }
 

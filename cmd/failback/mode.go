@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -9,33 +10,53 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/config"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 func (a *app) pause() *cobra.Command {
-	return a.setMode("pause", config.Paused, "Start no more moves; returns are noted and stay owed", "Paused. Moves in flight will finish, and no other starts.")
+	return &cobra.Command{
+		Use: "pause", Short: "Start no more moves; returns are noted and stay pending", Example: "  failback pause", Args: cobra.NoArgs,
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+			if err := setMode(cmd.Context(), c, config.Paused); err != nil {
+				return err
+			}
+			return a.say("Paused. Moves in flight will finish, and no other starts.")
+		}),
+	}
 }
 
 func (a *app) resume() *cobra.Command {
-	return a.setMode("resume", config.Active, "Set mode to active, so that owed returns are served", "Resumed. The next tick serves the returns that are owed.")
-}
-
-func (a *app) setMode(use string, mode config.Mode, short, done string) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Example: "  failback " + use, Args: cobra.NoArgs,
+		Use: "resume", Short: "Set mode to active, and allow restarts again if they are halted", Example: "  failback resume", Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			patch := fmt.Appendf(nil, `{"data":{%q:%q}}`, config.KeyMode, mode)
-			err := c.Patch(cmd.Context(), &corev1.ConfigMap{ObjectMeta: c.OwnMeta(names.Config)}, client.RawPatch(types.MergePatchType, patch))
-			if apierrors.IsNotFound(err) {
-				return exitError{exitProblems, snapshot.NotInstalled(c.Namespace)}
+			if err := setMode(cmd.Context(), c, config.Active); err != nil {
+				return err
 			}
+			down, err := store.ForgetDown(cmd.Context(), c)
 			if err != nil {
-				return fmt.Errorf("setting mode: %w", err)
+				a.note("warning: if restarts are halted, they stay so: " + text.OneLine(err))
 			}
-			return a.say(done)
+			for _, move := range down {
+				a.note("Restarts no longer wait for " + move.VM() + " to come back.")
+			}
+			return a.say("Resumed. The next scheduled run of boot-watch serves the returns that are pending.")
 		}),
 	}
+}
+
+func setMode(ctx context.Context, c *kube.Client, mode config.Mode) error {
+	patch := fmt.Appendf(nil, `{"data":{%q:%q}}`, config.KeyMode, mode)
+	err := c.Patch(ctx, &corev1.ConfigMap{ObjectMeta: c.OwnMeta(names.Config)}, client.RawPatch(types.MergePatchType, patch))
+	if apierrors.IsNotFound(err) {
+		return exitError{exitProblems, gather.NotInstalled(c.Namespace)}
+	}
+	if err != nil {
+		return fmt.Errorf("setting mode: %w", err)
+	}
+	return nil
 }

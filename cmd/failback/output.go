@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	json "github.com/go-json-experiment/json/v1"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
@@ -50,7 +50,10 @@ func render[T any](out io.Writer, format output, value T, draw func(*table)) err
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	case outputYAML:
-		text, err := yaml.Marshal(value)
+		text, err := json.Marshal(value)
+		if err == nil {
+			text, err = yaml.JSONToYAML(text)
+		}
 		if err == nil {
 			_, err = out.Write(text)
 		}

@@ -10,10 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/plan"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/kube/dump"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 type planFlags struct {
@@ -70,7 +73,7 @@ func (a *app) runPlan(ctx context.Context, f planFlags, fromFile bool) error {
 		}
 	}
 	now = cmp.Or(now, s.TakenAt, time.Now())
-	s.Observe(cmp.Or(s.TakenAt, s.State.ObservedAt))
+	returns.CatchUp(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
 	if s.Settings.Mode != config.Active {
 		a.note(fmt.Sprintf("warning: mode is %s, so a run would make none of these moves", s.Settings.Mode))
 	}
@@ -88,7 +91,7 @@ func (a *app) gatherForPlan(ctx context.Context) (*snapshot.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return snapshot.Gather(ctx, c, snapshot.ForPlan)
+	return gather.Narrow(ctx, c)
 }
 
 func (a *app) readFile(path string) (*snapshot.Snapshot, error) {
@@ -99,12 +102,12 @@ func (a *app) readFile(path string) (*snapshot.Snapshot, error) {
 			return nil, badInput(err)
 		}
 		defer func() { _ = file.Close() }()
-		if info, err := file.Stat(); err == nil && info.Size() > snapshot.MaxFileBytes {
-			return nil, badInput(fmt.Errorf("%s: %w", path, snapshot.ErrTooLarge))
+		if info, err := file.Stat(); err == nil && info.Size() > dump.MaxFileBytes {
+			return nil, badInput(fmt.Errorf("%s: %w", path, dump.ErrTooLarge))
 		}
 		in, name = file, path
 	}
-	s, warnings, err := snapshot.Read(in)
+	s, warnings, err := dump.Read(in)
 	if err != nil {
 		return nil, badInput(fmt.Errorf("%s: %w", name, err))
 	}
@@ -155,7 +158,7 @@ func (a *app) snapshot() *cobra.Command {
 		Example: "  failback snapshot > site.yaml",
 		Args:    cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			s, err := snapshot.Gather(cmd.Context(), c, snapshot.Whole)
+			s, err := gather.Whole(cmd.Context(), c)
 			if err != nil {
 				return err
 			}
@@ -163,9 +166,9 @@ func (a *app) snapshot() *cobra.Command {
 				a.note("warning: " + problem.Error())
 			}
 			if format == outputJSON {
-				return s.WriteJSON(a.out)
+				return dump.WriteJSON(a.out, s)
 			}
-			return s.WriteYAML(a.out)
+			return dump.WriteYAML(a.out, s)
 		}),
 	}
 	format.addTo(cmd)

@@ -7,14 +7,13 @@ import (
 	"runtime"
 
 	"github.com/spf13/cobra"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // As kubectl does.
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // As kubectl does.
-
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 // version is set at link time.

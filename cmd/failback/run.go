@@ -4,19 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
-	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/decide/jobhealth"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 func (a *app) run() *cobra.Command {
@@ -46,31 +52,36 @@ func (a *app) run() *cobra.Command {
 }
 
 func startRun(ctx context.Context, c *kube.Client) (trigger.Result, error) {
-	s, err := snapshot.Basics(ctx, c)
-	switch {
-	case err != nil:
-		return trigger.Result{}, err
-	case s.Problem() != nil:
-		return trigger.Result{}, exitError{exitProblems, s.Problem()}
-	case s.Settings.Mode == config.Paused:
-		return trigger.Result{}, errors.New("failback is paused; run `failback resume` first")
-	}
-	// The Job may not create the state. And a return starts to settle only once it is on record.
-	_, err = state.Update(ctx, c, func(st *state.State) {
-		if st.ObservedAt.Equal(s.State.ObservedAt) { // Otherwise boot-watch has seen newer nodes.
-			st.CatchUp(s.Nodes, &s.Settings, s.TakenAt)
+	var s *snapshot.Snapshot
+	err := retry.OnError(store.Patience, objects.Raced, func() (err error) {
+		s, err = gather.Basics(ctx, c)
+		switch {
+		case err != nil:
+			return err
+		case s.Problem() != nil:
+			return exitError{exitProblems, s.Problem()}
+		case s.Settings.Mode == config.Paused:
+			return errors.New("failback is paused; run `failback resume` first")
 		}
+		// The Job may not create the state. And a return starts to settle only once it is on record.
+		returns.CatchUp(s, s.TakenAt)
+		_, err = store.Save(ctx, c, s.State)
+		return err
 	})
+	if err == nil && jobhealth.Of(s.Job, s.State, s.TakenAt).Phase == jobhealth.Stuck {
+		err = trigger.Delete(ctx, c, s.Job.UID)
+	}
 	if err != nil {
 		return trigger.Result{}, err
 	}
-	return trigger.Start(ctx, c, trigger.Request{Trigger: state.Manual, Settings: s.Settings})
+	return trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings})
 }
 
 // progress prints each move of a Job once when it starts, and once when it ends.
 type progress struct {
 	app     *app
 	job     *batchv1.Job
+	health  jobhealth.Health
 	started sets.Set[string]
 	ended   int
 	run     state.Run
@@ -80,20 +91,20 @@ func (a *app) follow(ctx context.Context, c *kube.Client, job *batchv1.Job) erro
 	const every = 500 * time.Millisecond
 	p := &progress{app: a, job: job, started: sets.New[string]()}
 	err := wait.PollUntilContextCancel(ctx, every, true, func(ctx context.Context) (bool, error) {
-		// The Job is read first, so that the state holds all that a finished one did.
-		current, err := trigger.Current(ctx, c)
+		s, err := gather.Job(ctx, c)
 		if err != nil {
 			return false, err
 		}
-		st, err := state.Load(ctx, c)
-		if err != nil {
-			return false, err
-		}
-		if p.print(st); current == nil || current.UID != job.UID {
+		p.print(s.State)
+		if s.Job.Job == nil || s.Job.UID != job.UID {
 			return true, nil
 		}
-		p.job = current
-		return !trigger.Active(current), nil
+		health := jobhealth.Of(s.Job, s.State, s.TakenAt)
+		if health.Phase == jobhealth.Starting && health.Cause != p.health.Cause && health.Cause != "" {
+			a.note("waiting for the Job: " + health.Cause)
+		}
+		p.health = health
+		return health.Phase == jobhealth.Stuck || !s.Job.Active(), nil
 	})
 	logs := fmt.Sprintf("`kubectl -n %s logs job/%s`", job.Namespace, job.Name)
 	switch run := p.run; {
@@ -103,15 +114,17 @@ func (a *app) follow(ctx context.Context, c *kube.Client, job *batchv1.Job) erro
 		return errors.New(run.Error)
 	case !run.FinishedAt.IsZero():
 		return a.say(fmt.Sprintf("%d moved, %d left in place (`failback status` says why): %s", run.Moved, run.Skipped, resultOf(run)))
-	case kube.JobSucceeded(p.job):
+	case p.health.Cause != "":
+		return fmt.Errorf("%s: %s; see %s", plan.JobFailing, p.health.Cause, logs)
+	case p.health.Phase == jobhealth.Done:
 		return a.say("The Job made no plan: it needs two Ready nodes, and a policy that enables KubevirtFailback. See " + logs + ".")
 	}
 	return errors.New("the Job failed or was deleted before it finished; see " + logs)
 }
 
 func (p *progress) print(st *state.State) {
-	if i := slices.IndexFunc(st.Runs, func(run state.Run) bool { return run.JobUID == p.job.UID }); i >= 0 {
-		p.run = st.Runs[i]
+	if run := st.RunOf(p.job.UID); run != nil {
+		p.run = *run
 	}
 	for i, o := range p.run.Outcomes {
 		if p.run.Omitted+i >= p.ended {

@@ -9,10 +9,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/rehome"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/kube/rehome"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 type homeFlags struct {
@@ -64,7 +66,7 @@ failback reads the template, so the new home holds at once.`,
 }
 
 func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args []string) error {
-	s, err := snapshot.Nodes(ctx, c)
+	s, err := gather.Nodes(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -76,7 +78,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 		}
 		writer.Homes = append(writer.Homes, node)
 	}
-	if _, err := s.Ranker().Prefer(writer.Homes, nil); err != nil {
+	if _, err := home.RankerOf(s).Prefer(writer.Homes, nil); err != nil {
 		return badInput(err)
 	}
 	targets, err := a.findTargets(ctx, c, f, args)
@@ -88,7 +90,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 		homes, err := writer.Set(ctx, target)
 		if err != nil {
 			failures++
-			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, kube.OneLine(err)))
+			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, text.OneLine(err)))
 			continue
 		}
 		var nodes []string

@@ -6,11 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 	batchv1 "k8s.io/api/batch/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/stamp"
+	"vmfailback.io/failback/jobs/kube/backfill"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 func (a *app) unstamp() *cobra.Command {
@@ -24,11 +23,7 @@ func (a *app) unstamp() *cobra.Command {
 			if c.Get(cmd.Context(), c.Own(names.BootWatch), &batchv1.CronJob{}) == nil {
 				a.note("warning: failback is still installed, so it will stamp the VMs in scope again")
 			}
-			var opts []client.PatchOption
-			if dryRun {
-				opts = append(opts, client.DryRunAll)
-			}
-			result, err := stamp.Backfill(cmd.Context(), c, nil, opts...)
+			result, err := backfill.Run(cmd.Context(), c, nil, dryRun)
 			return errors.Join(a.say(fmt.Sprintf("%d objects unstamped%s", result.Unstamped, dryRunSuffix(dryRun))), err)
 		}),
 	}

@@ -3,11 +3,11 @@ package check
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Status is how a check came out.
@@ -37,7 +37,7 @@ type checker struct {
 
 // Run makes every check. It returns an error only if the cluster cannot be read at all.
 func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
-	s, err := snapshot.Gather(ctx, c, snapshot.Whole)
+	s, err := gather.Whole(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,8 @@ func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
 		run  func(context.Context) Result
 	}{
 		{"settings", k.settings}, {"state", k.state}, {"certificate", k.certificate}, {"stamping", k.stamping}, {"rbac", k.rbac},
-		{"boot-watch", k.bootWatch}, {"job", k.job}, {"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"other-deschedulers", k.otherDeschedulers},
+		{"boot-watch", k.bootWatch}, {"job", k.job}, {"restarts", k.restarts},
+		{"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"other-deschedulers", k.otherDeschedulers},
 	} {
 		result := check.run(ctx)
 		result.Name = check.name
@@ -66,18 +67,5 @@ func failed(message, remedy string) Result {
 }
 
 func unreadable(err error) Result {
-	return failed(kube.OneLine(err), "If it is missing, run `kubectl apply -k` again. If it is forbidden, check as a cluster administrator.")
-}
-
-// some names the first few of a list.
-func some[T any](items []T) string {
-	const most = 3
-	var parts []string
-	for _, item := range items[:min(len(items), most)] {
-		parts = append(parts, fmt.Sprint(item))
-	}
-	if len(items) > most {
-		parts = append(parts, fmt.Sprintf("and %d more", len(items)-most))
-	}
-	return strings.Join(parts, ", ")
+	return failed(text.OneLine(err), "If it is missing, run `kubectl apply -k` again. If it is forbidden, check as a cluster administrator.")
 }

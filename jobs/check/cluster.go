@@ -14,12 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 func (k checker) kubeVirt(context.Context) Result {
-	if why := cmp.Or(k.s.Unread.KubeVirt, k.s.Unread.MigrationCRD); why != "" {
+	if why := cmp.Or(k.s.Parts.KubeVirt.Unknown(), k.s.Parts.MigrationCRD.Unknown()); why != "" {
 		return unreadable(errors.New(why))
 	}
 	if k.s.KubeVirt == nil {
@@ -33,8 +35,8 @@ func (k checker) kubeVirt(context.Context) Result {
 }
 
 func (k checker) homes(context.Context) Result {
-	if homeless := k.s.Homeless(); len(homeless) > 0 {
-		return warn(fmt.Sprintf("VMs that prefer no node are never moved: %s", some(homeless)), "Run `failback set-home`.")
+	if homeless := home.Homeless(k.s); len(homeless) > 0 {
+		return warn(fmt.Sprintf("VMs that prefer no node are never moved: %s", text.Some(homeless)), "Run `failback set-home`.")
 	}
 	return ok("every running VM in scope has one")
 }
@@ -56,7 +58,7 @@ func (k checker) otherDeschedulers(ctx context.Context) Result {
 	case err != nil:
 		return unreadable(err)
 	case len(others) > 0:
-		return warn("the stamp lets these evict VMs too: "+some(others), "Keep the namespaces in scope out of their policies, or remove them.")
+		return warn("the stamp lets these evict VMs too: "+text.SomeOf(others), "Keep the namespaces in scope out of their policies, or remove them.")
 	}
 	return ok("none was found")
 }

@@ -10,15 +10,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/gates"
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/decide/jobhealth"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/text"
 )
-
-// tickGrace is how late a tick may be: its pod has to start, perhaps after a dead holder's Lease expires.
-const tickGrace = 3 * time.Minute
 
 func (k checker) settings(context.Context) Result {
 	settings := k.s.Settings
@@ -27,7 +27,7 @@ func (k checker) settings(context.Context) Result {
 	case k.s.SettingsErr != nil:
 		return failed(k.s.SettingsErr.Error(), edit)
 	case settings.Policy != nil && len(settings.Policy.StockStrategies) > 0:
-		return warn("policy.yaml enables "+some(settings.Policy.StockStrategies)+", which may move a VM for nothing or stop it for good",
+		return warn("policy.yaml enables "+text.SomeOf(settings.Policy.StockStrategies)+", which may move a VM for nothing or stop it for good",
 			"Remove policy.yaml, unless you accept that.")
 	case len(settings.Events) == 0:
 		return warn(config.KeyEvents+" is empty, so only `failback run` moves VMs", edit)
@@ -51,7 +51,7 @@ func (k checker) bootWatch(ctx context.Context) Result {
 	}
 	settings, last := k.s.Settings, k.s.State.SucceededAt
 	logs := fmt.Sprintf("Read `kubectl -n %s logs -l app.kubernetes.io/component=boot-watch`.", k.client.Namespace)
-	overdue := func(since time.Time) bool { return time.Since(settings.NextTick(since)) > tickGrace }
+	overdue := func(since time.Time) bool { return report.BootWatchOverdue(settings, since, k.s.TakenAt) }
 	switch schedule := strings.Join(strings.Fields(cronJob.Spec.Schedule), " "); {
 	case ptr.Deref(cronJob.Spec.Suspend, false):
 		return failed("the CronJob is suspended, so returns go unnoticed", "Set its spec.suspend to false. To stop moves, use `failback pause`.")
@@ -62,9 +62,9 @@ func (k checker) bootWatch(ctx context.Context) Result {
 	case last.IsZero():
 		return failed("it has never succeeded", logs)
 	case overdue(last):
-		return failed("it last succeeded at "+gates.Format(last)+", and has missed a tick", logs)
+		return failed("it last succeeded at "+text.Time(last)+", and has missed a tick", logs)
 	}
-	return ok("it last succeeded at " + gates.Format(last))
+	return ok("it last succeeded at " + text.Time(last))
 }
 
 func (k checker) job(ctx context.Context) Result {
@@ -74,15 +74,23 @@ func (k checker) job(ctx context.Context) Result {
 	if err := k.client.Get(ctx, k.client.Own(names.Descheduler), &corev1.ServiceAccount{}); err != nil {
 		return unreadable(err)
 	}
-	switch job, err := trigger.Current(ctx, k.client); {
-	case err != nil:
-		return unreadable(err)
-	case job == nil:
+	logs := fmt.Sprintf("read `failback history` and `kubectl -n %s logs job/%s`", k.client.Namespace, names.Descheduler)
+	switch job, trouble := k.s.Job, jobhealth.Trouble(k.s, k.s.TakenAt); {
+	case trouble != "":
+		return failed(string(plan.JobFailing)+": "+trouble, "Mend that, then run `failback run`. For more, "+logs+".")
+	case job.Job == nil:
 		return ok("none has been needed")
-	case trigger.Active(job):
+	case job.Active():
 		return ok("one is running")
-	case !kube.JobSucceeded(job):
-		return warn("the last one failed", fmt.Sprintf("Read `failback history` and `kubectl -n %s logs job/%s`.", job.Namespace, job.Name))
+	case !objects.JobSucceeded(job.Job):
+		return warn("the last one failed", "To see why, "+logs+".")
 	}
 	return ok("the last one succeeded")
+}
+
+func (k checker) restarts(context.Context) Result {
+	if down := recovery.StillDown(k.s); len(down) > 0 {
+		return failed(string(plan.RestartsHalted)+": "+text.Some(down), plan.RestartsHalted.Remedy())
+	}
+	return ok("no VM that failback restarted is down")
 }

@@ -12,6 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"vmfailback.io/failback/jobs/model/text"
 	"vmfailback.io/failback/manifests"
 )
 
@@ -37,7 +38,7 @@ func (k checker) rbac(ctx context.Context) Result {
 		}
 	}
 	if len(denied) > 0 {
-		return failed(some(denied), reapply)
+		return failed(text.SomeOf(denied), reapply)
 	}
 	return ok(fmt.Sprintf("the ServiceAccounts have all %d rights that they need", asked))
 }

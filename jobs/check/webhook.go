@@ -15,9 +15,9 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/gates"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 var certificates = schema.GroupVersionResource{Group: "cert-manager.io", Version: "v1", Resource: "certificates"}
@@ -37,7 +37,7 @@ func (k checker) certificate(ctx context.Context) Result {
 	const expiresSoon = 14 * 24 * time.Hour
 	cert, err := kube.GetJSON[certificate](ctx, k.client, kube.Query{Resource: certificates, Namespace: k.client.Namespace}, names.Webhook)
 	if err != nil {
-		return failed(kube.OneLine(err), "Install cert-manager, then run `kubectl apply -k` again.")
+		return failed(text.OneLine(err), "Install cert-manager, then run `kubectl apply -k` again.")
 	}
 	hooks := &admissionv1.MutatingWebhookConfiguration{}
 	if err := k.client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks); err != nil {
@@ -51,13 +51,13 @@ func (k checker) certificate(ctx context.Context) Result {
 	case !slices.ContainsFunc(cert.Status.Conditions, func(c metav1.Condition) bool { return c.Type == "Ready" && c.Status == metav1.ConditionTrue }):
 		return failed("it is not Ready", describe)
 	case left <= 0:
-		return failed("it expired at "+gates.Format(cert.Status.NotAfter), describe)
+		return failed("it expired at "+text.Time(cert.Status.NotAfter), describe)
 	case slices.ContainsFunc(hooks.Webhooks, func(w admissionv1.MutatingWebhook) bool { return len(w.ClientConfig.CABundle) == 0 }):
 		return failed("its CA has not been injected into the webhook configuration", "See that cert-manager's cainjector runs.")
 	case left < expiresSoon:
-		return warn("it expires at "+gates.Format(cert.Status.NotAfter), describe)
+		return warn("it expires at "+text.Time(cert.Status.NotAfter), describe)
 	}
-	return ok("it is valid until " + gates.Format(cert.Status.NotAfter))
+	return ok("it is valid until " + text.Time(cert.Status.NotAfter))
 }
 
 // stamping creates a VMI in a dry run, because a webhook that fails open hides its own faults.
@@ -69,7 +69,7 @@ func (k checker) stamping(ctx context.Context) Result {
 	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: metav1.ObjectMeta{Namespace: scope[0], GenerateName: "failback-check-"}}
 	vmi.Spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("128Mi")}
 	if err := k.client.Create(ctx, vmi, client.DryRunAll); err != nil {
-		return failed("a dry-run VMI was refused: "+kube.OneLine(err), "See that KubeVirt runs, and that you may create VMIs in "+scope[0]+".")
+		return failed("a dry-run VMI was refused: "+text.OneLine(err), "See that KubeVirt runs, and that you may create VMIs in "+scope[0]+".")
 	}
 	if vmi.Annotations[names.Evict] != "true" {
 		return failed("a dry-run VMI in "+scope[0]+" was not stamped",

@@ -1,8 +1,8 @@
-// Package kube is failback's access to the API server: one client, paged lists and events.
+// Package kube is failback's access to the API server: one client, paged lists, watches and events.
+// Its subpackages do all the other I/O.
 package kube
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -16,7 +16,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,9 +23,10 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	virtv1 "kubevirt.io/api/core/v1"
+	kubevirtv1 "kubevirt.io/client-go/kubevirt/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 // Longhorn is the API group of the Longhorn objects that failback reads.
@@ -35,6 +35,7 @@ var Longhorn = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
 // Client talks to one cluster on behalf of one install.
 type Client struct {
 	client.WithWatch
+	KubeVirt kubevirtv1.KubevirtV1Interface
 	// Namespace is where failback is installed.
 	Namespace string
 	raw       rest.Interface
@@ -71,7 +72,11 @@ func newClient(config *rest.Config, httpClient *http.Client, namespace string) (
 	if err != nil {
 		return nil, fmt.Errorf("building a client: %w", err)
 	}
-	return &Client{WithWatch: typed, Namespace: namespace, raw: untyped.RESTClient(), uncompressed: config.DisableCompression}, nil
+	generated, err := kubevirtv1.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, fmt.Errorf("building a client: %w", err)
+	}
+	return &Client{WithWatch: typed, KubeVirt: generated, Namespace: namespace, raw: untyped.RESTClient(), uncompressed: config.DisableCompression}, nil
 }
 
 // Own returns the key of an object in failback's namespace.
@@ -112,32 +117,4 @@ func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	}
 	mapper.Add(Longhorn.WithKind("Node"), meta.RESTScopeNamespace)
 	return mapper
-}
-
-// Refused reports whether the server answered with a clear no. After any other error the
-// request may have taken effect, and may succeed if repeated.
-func Refused(err error) bool {
-	var status apierrors.APIStatus
-	if !errors.As(err, &status) {
-		return false
-	}
-	code := status.Status().Code
-	return code >= http.StatusBadRequest && code < http.StatusInternalServerError &&
-		code != http.StatusTooManyRequests && code != http.StatusRequestTimeout
-}
-
-// Raced reports whether a write lost to another, so that it is worth reading again.
-func Raced(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-
-// OneLine flattens an error for a log line or a table.
-func OneLine(err error) string {
-	if err == nil {
-		return ""
-	}
-	return strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
-}
-
-// IsOurs reports whether failback created the object.
-func IsOurs(object client.Object) bool {
-	return object.GetLabels()[names.ManagedBy] == names.ManagedByUs
 }

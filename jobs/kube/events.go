@@ -9,24 +9,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 )
-
-// Event is something to tell the operator about an object.
-type Event struct {
-	About           corev1.ObjectReference
-	Warning         bool
-	Reason, Message string
-}
-
-// NodeRef refers to a node in an Event.
-func NodeRef(node *corev1.Node) corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
-}
 
 // Emit writes events before it returns: client-go's recorder is asynchronous, and loses them when
 // a Job exits. An event is never worth failing a run for, so errors are only logged.
-func (c *Client) Emit(ctx context.Context, events ...Event) {
+func (c *Client) Emit(ctx context.Context, events ...objects.Event) {
 	self := names.Self()
 	for _, e := range events {
 		now := metav1.Now()

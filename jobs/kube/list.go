@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/go-json-experiment/json"
 	jsonv1 "github.com/go-json-experiment/json/v1"
@@ -21,13 +20,10 @@ import (
 // pageSize bounds the memory that one response takes.
 const pageSize = 500
 
-// Custom resources that failback reads.
+// Custom resources that failback reads as JSON.
 var (
 	VMs             = virtv1.GroupVersion.WithResource("virtualmachines")
 	VMIs            = virtv1.GroupVersion.WithResource("virtualmachineinstances")
-	VMIRSs          = virtv1.GroupVersion.WithResource("virtualmachineinstancereplicasets")
-	Migrations      = virtv1.GroupVersion.WithResource("virtualmachineinstancemigrations")
-	KubeVirts       = virtv1.GroupVersion.WithResource("kubevirts")
 	LonghornNodes   = Longhorn.WithResource("nodes")
 	LonghornVolumes = Longhorn.WithResource("volumes")
 	CRDs            = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
@@ -63,6 +59,15 @@ type Query struct {
 	Name string
 }
 
+// Options returns the query's selectors.
+func (q Query) Options() metav1.ListOptions {
+	options := metav1.ListOptions{LabelSelector: q.LabelSelector}
+	if q.Name != "" {
+		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", q.Name).String()
+	}
+	return options
+}
+
 func (c *Client) request(q Query) *rest.Request {
 	request := c.raw.Get().AbsPath("/apis", q.Resource.Group, q.Resource.Version).SetHeader("Accept", "application/json")
 	if c.uncompressed {
@@ -71,48 +76,24 @@ func (c *Client) request(q Query) *rest.Request {
 	return request.NamespaceIfScoped(q.Namespace, q.Namespace != "").Resource(q.Resource.Resource)
 }
 
-// EachJSON lists a custom resource page by page, decoding only the fields that T has.
-func EachJSON[T any](ctx context.Context, c *Client, q Query, visit func(*T) error) error {
-	for next := ""; ; {
-		request := c.request(q).Param("limit", strconv.Itoa(pageSize))
-		if next != "" {
-			request.Param("continue", next)
+// Stream lists VMs or VMIs, the two lists that grow with the cluster. It decodes only the fields that T has,
+// while a page is still arriving, and so never holds its text.
+func Stream[T any](ctx context.Context, c *Client, q Query, visit func(*T) error) error {
+	return eachPage(c, q, visit, func(request *rest.Request, into *page[T]) error {
+		body, err := request.Stream(ctx)
+		if err != nil {
+			return err
 		}
-		if q.LabelSelector != "" {
-			request.Param("labelSelector", q.LabelSelector)
-		}
-		if q.Name != "" {
-			request.Param("fieldSelector", fields.OneTermEqualSelector("metadata.name", q.Name).String())
-		}
-		var page struct {
-			Metadata metav1.ListMeta `json:"metadata"`
-			Items    []*T            `json:"items"`
-		}
-		if err := decode(ctx, request, &page); err != nil {
-			return fmt.Errorf("listing %s: %w", q.Resource.GroupResource(), err)
-		}
-		for _, item := range page.Items {
-			if err := visit(item); err != nil {
-				return err
-			}
-		}
-		if next = page.Metadata.Continue; next == "" {
-			return nil
-		}
-	}
-}
-
-// ListJSON returns all that EachJSON would visit.
-func ListJSON[T any](ctx context.Context, c *Client, q Query) ([]*T, error) {
-	var items []*T
-	err := EachJSON(ctx, c, q, func(item *T) error {
-		items = append(items, item)
-		return nil
+		return errors.Join(json.UnmarshalRead(body, into, onePass), body.Close())
 	})
-	return items, err
 }
 
-// GetJSON reads one custom resource, decoding only the fields that T has.
+// EachJSON lists a custom resource for which there is no client, decoding only the fields that T has.
+func EachJSON[T any](ctx context.Context, c *Client, q Query, visit func(*T) error) error {
+	return eachPage(c, q, visit, func(request *rest.Request, into *page[T]) error { return decode(ctx, request, into) })
+}
+
+// GetJSON reads one such resource.
 func GetJSON[T any](ctx context.Context, c *Client, q Query, name string) (*T, error) {
 	object := new(T)
 	if err := decode(ctx, c.request(q).Name(name), object); err != nil {
@@ -121,13 +102,39 @@ func GetJSON[T any](ctx context.Context, c *Client, q Query, name string) (*T, e
 	return object, nil
 }
 
-// decode works while the answer is still arriving, and never holds all of its text.
+type page[T any] struct {
+	Metadata metav1.ListMeta `json:"metadata"`
+	Items    []*T            `json:"items"`
+}
+
+func eachPage[T any](c *Client, q Query, visit func(*T) error, read func(*rest.Request, *page[T]) error) error {
+	options := q.Options()
+	options.Limit = pageSize
+	for {
+		var next page[T]
+		request := c.request(q).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+		if err := read(request, &next); err != nil {
+			return fmt.Errorf("listing %s: %w", q.Resource.GroupResource(), err)
+		}
+		for _, item := range next.Items {
+			if err := visit(item); err != nil {
+				return err
+			}
+		}
+		options.Continue = next.Metadata.Continue
+		if options.Continue == "" {
+			return nil
+		}
+	}
+}
+
 func decode[T any](ctx context.Context, request *rest.Request, into *T) error {
-	body, err := request.Stream(ctx)
-	if err != nil {
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
 		return err
 	}
-	return errors.Join(json.UnmarshalRead(body, into, onePass), body.Close())
+	body, _ := result.Raw() // Its error has been seen.
+	return Unmarshal(body, into)
 }
 
 var onePass = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false), json.MatchCaseInsensitiveNames(false))

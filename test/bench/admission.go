@@ -26,8 +26,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/process"
@@ -144,7 +145,7 @@ func (b *bench) load(ctx context.Context) error {
 		return err
 	}
 	// All that the webhook holds of a cluster is its state, so that is made as large as it gets.
-	_, err = state.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
+	_, err = store.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
 	vmi := &virtv1.VirtualMachineInstance{}
 	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: "vm-0"}, vmi)); err != nil {
 		return err

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/gates"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -36,7 +36,7 @@ var afterEveryBoot = time.Now().Add(24 * time.Hour)
 
 func (c *cluster) addNode(ctx context.Context, name string, daemons []appsv1.DaemonSet) error {
 	node := fixture.Node(name, time.Now().Add(-time.Hour))
-	node.Annotations = map[string]string{virtv1.VirtHandlerHeartbeat: gates.Format(afterEveryBoot)}
+	node.Annotations = map[string]string{virtv1.VirtHandlerHeartbeat: text.Time(afterEveryBoot)}
 	// A real node has a label for every CPU feature, and lists its images.
 	for feature := range 100 {
 		node.Labels[fmt.Sprint(virtv1.CPUFeatureLabel, "feature", feature)] = "true"

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/lab/sim"
 )
 
@@ -40,12 +40,12 @@ func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
 	}
 	var first, idle usage
 	_, err = first.measure(ctx, c.Lab, tick) // The baseline and the first backfill.
-	before, beforeErr := state.Load(ctx, c.Failback)
+	before, beforeErr := store.Load(ctx, c.Failback)
 	for err == nil && len(idle.peak) < b.rounds {
 		_, err = idle.measure(ctx, c.Lab, tick)
 	}
 	requests, tapErr := c.requestsOf(ctx, tick)
-	after, afterErr := state.Load(ctx, c.Failback)
+	after, afterErr := store.Load(ctx, c.Failback)
 	if err := errors.Join(err, beforeErr, tapErr, afterErr); err != nil {
 		return err
 	}

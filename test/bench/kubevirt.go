@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -38,7 +38,7 @@ func (c *cluster) playKubeVirt(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: "virt-api"},
 		Webhooks: []admissionv1.MutatingWebhook{
 			lab.Hook("eviction", server.URL, sim.CertificateOf(server), "", "pods/eviction"),
-			lab.Hook("migration", server.URL, sim.CertificateOf(server), kube.Migrations.Group, kube.Migrations.Resource),
+			lab.Hook("migration", server.URL, sim.CertificateOf(server), kube.VMIs.Group, "virtualmachineinstancemigrations"),
 		},
 	})
 }

@@ -15,8 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/process"
 	"vmfailback.io/failback/test/lab/sim"

@@ -10,7 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 )
@@ -131,8 +131,8 @@ func untilCalm(ctx context.Context, l *lab.Lab) error {
 		var migrations virtv1.VirtualMachineInstanceMigrationList
 		err := errors.Join(l.Sim.Pass(ctx), l.Client.List(ctx, &pods, client.InNamespace(fixture.Namespace)), l.Client.List(ctx, &migrations))
 		unsettled := func(pod corev1.Pod) bool {
-			ready, _ := kube.PodReady(&pod)
-			return !ready && !kube.PodEnded(&pod)
+			ready, _ := objects.PodReady(&pod)
+			return !ready && !objects.PodEnded(&pod)
 		}
 		if calm++; slices.ContainsFunc(pods.Items, unsettled) || slices.ContainsFunc(migrations.Items, func(m virtv1.VirtualMachineInstanceMigration) bool { return !m.IsFinal() }) {
 			calm = 0

@@ -12,23 +12,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/plan"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 )
 
 func (c *cluster) baseline(ctx context.Context) error {
-	s, err := snapshot.Basics(ctx, c.Failback)
+	s, err := gather.Basics(ctx, c.Failback)
 	if err != nil {
 		return err
 	}
 	for i := range c.returned() {
 		s.Nodes[nodeName(i)].Status.NodeInfo.BootID = "earlier"
 	}
-	_, err = state.Update(ctx, c.Failback, func(st *state.State) { st.Observe(s.Nodes, &s.Settings, time.Now().Add(-time.Minute)) })
+	_, err = store.Update(ctx, c.Failback, func(st *state.State) { returns.Observe(st, s.Nodes, &s.Settings, time.Now().Add(-time.Minute)) })
 	return err
 }
 

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/lab"
 )
 

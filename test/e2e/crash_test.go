@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -34,7 +35,7 @@ func (s *site) killAtEachWrite(component string) (kills int) {
 		}})
 		s.reboot("a")
 		s.ended(s.startTick())
-		s.until("no Job is running", func() bool { return !trigger.Active(s.job()) })
+		s.until("no Job is running", func() bool { return !objects.JobActive(s.job()) })
 		s.Sim.SetTap(nil)
 		s.serveAll()
 		require.Equal(s.t, 2, s.on("a"), "killed at %v", killedAt.Load())
@@ -42,7 +43,7 @@ func (s *site) killAtEachWrite(component string) (kills int) {
 		if killedAt.Load() == nil {
 			return kills
 		}
-		_, err := state.Update(s.ctx, s.Failback, func(st *state.State) { st.Nodes["a"].Recent = nil }) // So many boots would be flapping.
+		_, err := store.Update(s.ctx, s.Failback, func(st *state.State) { st.Nodes["a"].Recent = nil }) // So many boots would be flapping.
 		s.must(err)
 	}
 }
@@ -89,10 +90,10 @@ func (s *site) onDoomedNode(start func()) {
 func (s *site) serveSlowly() {
 	pace := time.NewTicker(4 * time.Second)
 	defer pace.Stop()
-	s.until("no return is owed", func() bool {
+	s.until("no return is pending", func() bool {
 		<-pace.C
 		s.serve()
-		return !s.owed("a") && !s.owed("c")
+		return !s.pending("a") && !s.pending("c")
 	})
 }
 

@@ -13,8 +13,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -87,7 +87,7 @@ func TestAQuickRebootWaitsForFreshSigns(t *testing.T) {
 
 	s.Sim.Containers("boot-watch")[0].Signal(syscall.SIGTERM)
 	assert.True(t, s.ended(tick).Succeeded)
-	assert.True(t, s.owed("a"))
+	assert.True(t, s.pending("a"))
 
 	tick = s.startTick()
 	s.untilLogged(tick, "no heartbeat since")

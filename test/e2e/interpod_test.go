@@ -1,20 +1,15 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/trigger"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -103,12 +98,4 @@ func TestAMigrationsSourceDoesNotHideARival(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "snapshot.yaml")
 	s.must(os.WriteFile(file, []byte(s.cli("snapshot")), 0o600))
 	assert.JSONEq(t, live, s.cli("plan", "-f", file, "-o", "json"))
-
-	// A Job that is given a lead reads no other VMI at first.
-	lead := trigger.Lead{VMI: snapshot.NameOf(s.vmi("web")), PlannedAt: time.Now()}
-	patch := []string{"-n", names.DefaultNamespace, "patch", "podtemplate", names.Descheduler, "--type=json", "-p"}
-	s.kubectl(append(patch, fmt.Sprintf(`[{"op":"add","path":"/template/spec/containers/0/env/0","value":{"name":%q,"value":%q}}]`, names.EnvLead, lead))...)
-	s.undo(append(patch, `[{"op":"remove","path":"/template/spec/containers/0/env/0"}]`)...)
-	s.cli("run", "--wait")
-	assert.NotContains(t, s.disturbed(), "web")
 }

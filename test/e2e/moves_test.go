@@ -11,8 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -42,7 +43,7 @@ func TestNothingMovesUnlessHomeCanTakeIt(t *testing.T) {
 	s.serve()
 	assert.Equal(t, []string{"p", "q"}, s.disturbed())
 	assert.Equal(t, 2, s.on("a"))
-	assert.True(t, s.owed("a"))
+	assert.True(t, s.pending("a"))
 	assert.ElementsMatch(t, []string{"HomeUnsuitable", "NoRoomAtHome"}, without(s.events("r"), "HomeNotReady"), "each reason is told once")
 }
 
@@ -107,7 +108,7 @@ func TestWhatAnEarlierJobLeftInFlightTakesASlot(t *testing.T) {
 	s.untilMigrating("db")
 	s.Sim.Containers("descheduler")[0].Kill()
 	// The record is lost too, so only the migration itself tells of the move.
-	_, err := state.Update(s.ctx, s.Failback, func(st *state.State) { st.InFlight = nil })
+	_, err := store.Update(s.ctx, s.Failback, func(st *state.State) { st.InFlight = nil })
 	require.NoError(t, err)
 	s.until("another Job starts", func() bool { return strings.Contains(s.cli("run"), "started") })
 	s.untilLogged(s.job(), "Planned")

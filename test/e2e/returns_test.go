@@ -12,9 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -74,6 +75,7 @@ func TestAnIdleTickReadsNoWorkloadAndWritesOnlyItsLeaseAndTime(t *testing.T) {
 	defer mu.Unlock()
 	assert.Subset(t, []string{
 		"GET failback-config", "GET failback-state", "GET nodes", "GET namespaces", "GET failback-boot-watch", "PUT failback-boot-watch", "PUT failback-state",
+		"GET failback-descheduler",
 	}, requests)
 	assert.Contains(t, requests, "GET nodes")
 	assert.Nil(t, s.job())
@@ -162,7 +164,7 @@ func TestThreeDarkDays(t *testing.T) {
 	s.reboot("b", "a", "c")
 	s.until("the guests run again", func() bool { return s.on("b") == 4 && s.vmi("db").UID != before })
 	s.kubectl("taint", "nodes", "a", "c", repair.Key+"-")
-	_, err := state.Update(s.ctx, s.Failback, func(st *state.State) {
+	_, err := store.Update(s.ctx, s.Failback, func(st *state.State) {
 		const dark = 72 * time.Hour
 		st.ObservedAt, st.SucceededAt, st.Backfill.DueAt = st.ObservedAt.Add(-dark), st.SucceededAt.Add(-dark), st.Backfill.DueAt.Add(-dark)
 	})
@@ -199,7 +201,7 @@ func TestAnUnusableStateMovesNothingAndIsKept(t *testing.T) {
 	s.away(fixture.VM("db"))
 	s.reboot("a")
 	for text, cause := range map[string]string{`{"version":99}`: "a newer failback", `{"vers`: "corrupt"} {
-		cm, err := state.Fetch(s.ctx, s.Failback)
+		cm, err := store.Fetch(s.ctx, s.Failback)
 		require.NoError(t, err)
 		cm.Data["state.json"] = text
 		s.must(s.Client.Update(s.ctx, cm))
@@ -209,7 +211,7 @@ func TestAnUnusableStateMovesNothingAndIsKept(t *testing.T) {
 		assert.Contains(t, tick.Log, cause)
 		assert.Equal(t, 3, s.exec("failback", "run").code)
 		assert.Contains(t, s.exec("failback", "status").out, cause)
-		after, err := state.Fetch(s.ctx, s.Failback)
+		after, err := store.Fetch(s.ctx, s.Failback)
 		require.NoError(t, err)
 		assert.Equal(t, cm.ResourceVersion, after.ResourceVersion)
 	}

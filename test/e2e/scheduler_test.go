@@ -12,8 +12,9 @@ import (
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/plan"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -101,7 +102,7 @@ func (s *site) judge(c fitCase) (planned plan.Plan, objection string) {
 	for _, pod := range c.neighbours {
 		s.create(pod)
 	}
-	cluster, err := snapshot.Gather(s.ctx, s.Failback, snapshot.ForPlan)
+	cluster, err := gather.Narrow(s.ctx, s.Failback)
 	s.must(err)
 	planned = plan.Make(cluster, cluster.TakenAt, plan.Options{AssumeReady: []string{"a"}})
 

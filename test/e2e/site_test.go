@@ -17,12 +17,14 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/plan"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 )
@@ -161,25 +163,25 @@ func (s *site) job() *batchv1.Job {
 func (s *site) serve() {
 	s.t.Helper()
 	s.tick()
-	s.until("no Job is running", func() bool { return !trigger.Active(s.job()) })
+	s.until("no Job is running", func() bool { return !objects.JobActive(s.job()) })
 }
 
-// serveAll ticks until no return is owed.
+// serveAll ticks until no return is pending.
 func (s *site) serveAll() {
 	s.t.Helper()
-	s.until("no return is owed", func() bool {
+	s.until("no return is pending", func() bool {
 		s.serve()
-		return !s.owed("a") && !s.owed("b") && !s.owed("c")
+		return !s.pending("a") && !s.pending("b") && !s.pending("c")
 	})
 }
 
 func (s *site) state() *state.State {
-	st, err := state.Load(s.ctx, s.Failback)
+	st, err := store.Load(s.ctx, s.Failback)
 	s.must(err)
 	return st
 }
 
-func (s *site) owed(node string) bool { return s.state().Nodes[node].Owed != nil }
+func (s *site) pending(node string) bool { return s.state().Nodes[node].Pending != nil }
 
 func (s *site) places() lab.Places {
 	places, err := s.Places(s.ctx)

@@ -10,19 +10,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/config"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/lab"
 )
 
-var request = trigger.Request{Trigger: state.Return, Settings: config.Defaults()}
+var request = trigger.Request{Trigger: state.TriggerReturn, Settings: config.Defaults()}
 
 // finishJob has the real controller end the Job.
 func (s *site) finishJob() {
 	s.must(s.Merge(s.ctx, s.job(), `{"spec":{"activeDeadlineSeconds":0}}`))
-	s.until("the Job has finished", func() bool { return !trigger.Active(s.job()) })
+	s.until("the Job has finished", func() bool { return !objects.JobActive(s.job()) })
 }
 
 func TestRacingTriggersLeaveExactlyOneJob(t *testing.T) {
@@ -41,7 +42,7 @@ func TestRacingTriggersLeaveExactlyOneJob(t *testing.T) {
 		}
 		racing.Wait()
 		job, created := s.job(), 0
-		require.True(t, trigger.Active(job))
+		require.True(t, objects.JobActive(job))
 		for _, result := range results {
 			require.Equal(t, job.UID, result.Job.UID, "an active Job was deleted in round %d", round)
 			if result.Created {

@@ -21,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"

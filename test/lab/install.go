@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab/sim"
 )
@@ -66,7 +66,7 @@ func (l *Lab) registerVirtAPI(ctx context.Context, server *httptest.Server) erro
 		ObjectMeta: metav1.ObjectMeta{Name: "virt-api"},
 		Webhooks: []admissionv1.MutatingWebhook{
 			Hook("eviction", server.URL+"/eviction", sim.CertificateOf(server), "", "pods/eviction"),
-			Hook("migration", server.URL+"/migration", sim.CertificateOf(server), kube.Migrations.Group, kube.Migrations.Resource),
+			Hook("migration", server.URL+"/migration", sim.CertificateOf(server), kube.VMIs.Group, "virtualmachineinstancemigrations"),
 		},
 	})
 }

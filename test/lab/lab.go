@@ -31,7 +31,7 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/lab/process"
 	"vmfailback.io/failback/test/lab/sim"
 )

@@ -15,8 +15,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab/sim"
 )
@@ -56,7 +55,7 @@ func (l *Lab) UntilNode(ctx context.Context, name, what string, holds func(*core
 // untilUsable waits until the taints that mirror a node's state have caught up with it.
 func (l *Lab) untilUsable(ctx context.Context, name string) error {
 	return l.UntilNode(ctx, name, "is usable", func(node *corev1.Node) bool {
-		ready, _ := kube.NodeReady(node)
+		ready, _ := objects.NodeReady(node)
 		return ready && node.Spec.Unschedulable == hasTaint(node, corev1.TaintNodeUnschedulable) &&
 			!hasTaint(node, corev1.TaintNodeNotReady) && !hasTaint(node, corev1.TaintNodeUnreachable)
 	})
@@ -84,7 +83,7 @@ func (l *Lab) untilDaemonsRun(ctx context.Context) error {
 			return false, err
 		}
 		err := l.Client.Get(ctx, client.ObjectKey{Namespace: sim.KubeVirtNamespace, Name: "kubevirt"}, kv)
-		return snapshot.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == corev1.ConditionTrue, err
+		return objects.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == corev1.ConditionTrue, err
 	})
 }
 

@@ -14,9 +14,9 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/plan"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -99,7 +99,7 @@ func (s story) restore(ctx context.Context) error {
 		return err
 	}
 	ended, err := s.UntilEnded(ctx, job)
-	if err != nil || !kube.JobSucceeded(job) {
+	if err != nil || !objects.JobSucceeded(job) {
 		return errors.Join(err, fmt.Errorf("the Job failed:\n%s", ended.Log))
 	}
 	if _, err := s.cli(ctx, "history", ended.Pod.Name); err != nil {

@@ -14,9 +14,9 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
-	"vmfailback.io/failback/jobs/trigger"
+	"vmfailback.io/failback/jobs/kube/trigger"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -79,7 +79,7 @@ func (l *Lab) Places(ctx context.Context) (Places, error) {
 	places := Places{}
 	for _, node := range nodes.Items {
 		for _, vmi := range vmis.Items {
-			if ready, _ := kube.NodeReady(&node); ready && vmi.Status.Phase == virtv1.Running && vmi.Status.NodeName == node.Name {
+			if ready, _ := objects.NodeReady(&node); ready && vmi.Status.Phase == virtv1.Running && vmi.Status.NodeName == node.Name {
 				places[vmi.Labels["app"]] = strings.TrimPrefix(places[vmi.Labels["app"]]+","+node.Name, ",")
 			}
 		}
@@ -109,7 +109,7 @@ func (l *Lab) UntilEnded(ctx context.Context, job *batchv1.Job) (Ended, error) {
 	var pods corev1.PodList
 	err := Until(ctx, "the pod of Job "+job.Name+" has ended", func() (bool, error) {
 		err := l.Client.List(ctx, &pods, client.InNamespace(job.Namespace), client.MatchingLabels{batchv1.ControllerUidLabel: string(job.UID)})
-		return len(pods.Items) > 0 && kube.PodEnded(&pods.Items[0]), err
+		return len(pods.Items) > 0 && objects.PodEnded(&pods.Items[0]), err
 	})
 	if err != nil {
 		return Ended{}, err
@@ -136,7 +136,7 @@ func (l *Lab) Tick(ctx context.Context) (log string, err error) {
 func (l *Lab) UntilJobEnds(ctx context.Context) (job *batchv1.Job, err error) {
 	err = Until(ctx, "the descheduler Job has finished", func() (bool, error) {
 		job, err = trigger.Current(ctx, l.Failback)
-		return job != nil && !trigger.Active(job), err
+		return job != nil && !objects.JobActive(job), err
 	})
 	return job, err
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
@@ -18,12 +19,13 @@ import (
 	"sigs.k8s.io/descheduler/pkg/framework/pluginregistry"
 	frameworktypes "sigs.k8s.io/descheduler/pkg/framework/types"
 
+	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 	"vmfailback.io/failback/jobs/mover"
-	"vmfailback.io/failback/jobs/names"
 	"vmfailback.io/failback/jobs/plugins/internal/cluster"
-	"vmfailback.io/failback/jobs/state"
-	"vmfailback.io/failback/jobs/trigger"
 )
 
 type plugin struct {
@@ -50,14 +52,13 @@ func (*plugin) Name() string { return names.PluginFailback }
 func (p *plugin) Deschedule(ctx context.Context, nodes []*corev1.Node) *frameworktypes.Status {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("plugin", names.PluginFailback))
 	err := mover.Run(ctx, p.client, mover.Options{
-		Trigger: cmp.Or(state.Trigger(os.Getenv(names.EnvTrigger)), state.Manual),
+		Trigger: cmp.Or(state.Trigger(os.Getenv(names.EnvTrigger)), state.TriggerManual),
 		JobUID:  types.UID(os.Getenv(names.EnvJobUID)),
-		Lead:    trigger.ParseLead(os.Getenv(names.EnvLead)),
 		Evictor: evictor{p.handle.Evictor(), nodes},
 		DryRun:  p.dryRun,
 	})
 	if err != nil {
-		return &frameworktypes.Status{Err: errors.New(kube.OneLine(err))}
+		return &frameworktypes.Status{Err: errors.New(text.OneLine(err))}
 	}
 	return nil
 }
@@ -81,9 +82,9 @@ func (e evictor) Evict(ctx context.Context, pod *corev1.Pod) error {
 		return nil
 	case errors.As(err, new(*evictions.EvictionNodeLimitError)), errors.As(err, new(*evictions.EvictionNamespaceLimitError)),
 		errors.As(err, new(*evictions.EvictionTotalLimitError)):
-		return fmt.Errorf("%w: %w", mover.ErrLimit, err)
-	case kube.Refused(err), strings.Contains(err.Error(), "(ignoring)"): // The descheduler turns a 429 into this text.
-		return fmt.Errorf("%w: %w", mover.ErrRefused, err)
+		return fmt.Errorf("%w: %w", action.ErrLimit, err)
+	case strings.Contains(err.Error(), "(ignoring)"): // The descheduler turns a 429 into this text.
+		return apierrors.NewTooManyRequests(err.Error(), 0)
 	}
 	return err
 }

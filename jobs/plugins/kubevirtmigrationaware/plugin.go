@@ -14,13 +14,14 @@ import (
 	"sigs.k8s.io/descheduler/pkg/framework/pluginregistry"
 	frameworktypes "sigs.k8s.io/descheduler/pkg/framework/types"
 
-	"vmfailback.io/failback/jobs/cooldown"
-	"vmfailback.io/failback/jobs/gates"
+	"vmfailback.io/failback/jobs/decide/cooldown"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 	"vmfailback.io/failback/jobs/plugins/internal/cluster"
-	"vmfailback.io/failback/jobs/snapshot"
-	"vmfailback.io/failback/jobs/state"
 )
 
 type plugin struct {
@@ -64,7 +65,7 @@ func (p *plugin) Filter(pod *corev1.Pod) bool {
 	why, err := p.busy.lookup(p.ctx, p.client, name)
 	switch {
 	case err != nil:
-		return p.block(pod, unreadable, kube.OneLine(err))
+		return p.block(pod, unreadable, text.OneLine(err))
 	case why != "":
 		return p.block(pod, inProgress, why)
 	}
@@ -79,7 +80,7 @@ func (p *plugin) PreEvictionFilter(pod *corev1.Pod) bool {
 	}
 	past, err := p.past(name)
 	if err != nil {
-		return p.block(pod, unreadable, kube.OneLine(err))
+		return p.block(pod, unreadable, text.OneLine(err))
 	}
 	if past.VMI == nil {
 		return true // No guest is left in the pod.
@@ -89,7 +90,7 @@ func (p *plugin) PreEvictionFilter(pod *corev1.Pod) bool {
 	}
 	if rest := past.Rest(p.args.backoff(), time.Now()); time.Now().Before(rest.Until) {
 		cooldowns.Observe(rest.Length.Seconds())
-		return p.block(pod, cooling, "it rests until "+gates.Format(rest.Until))
+		return p.block(pod, cooling, "it rests until "+text.Time(rest.Until))
 	}
 	if p.args.RequireSoftTainterImprovementTarget && !p.fitsCalmerNode(pod) {
 		return p.block(pod, noTarget, "it fits no node that is less used than its own")
@@ -116,7 +117,7 @@ func (p *plugin) past(name snapshot.Name) (cooldown.Past, error) {
 	}
 	key, replica := snapshot.HistoryKey(past.VMI)
 	past.Created, past.Replica = past.VMI.CreationTimestamp.Time, replica
-	stored, err := state.Load(p.ctx, p.client)
+	stored, err := store.Load(p.ctx, p.client)
 	if apierrors.IsForbidden(err) {
 		return past, nil // A descheduler that is not failback's goes by KubeVirt's records alone.
 	}
@@ -133,7 +134,7 @@ func (p *plugin) noteClearance(vmi *virtv1.VirtualMachineInstance) {
 	}
 	key, _ := snapshot.HistoryKey(vmi)
 	now, backoff := time.Now(), p.args.backoff()
-	_, err := state.Update(p.ctx, p.client, func(st *state.State) {
+	_, err := store.Update(p.ctx, p.client, func(st *state.State) {
 		history := st.VMs.History[key].Settled(vmi.CreationTimestamp.Time)
 		history.Cleared = now.Unix()
 		st.VMs.History[key] = history
@@ -142,6 +143,6 @@ func (p *plugin) noteClearance(vmi *virtv1.VirtualMachineInstance) {
 		}
 	})
 	if err != nil {
-		p.log.V(1).Info("A restart of this VM will get no cooldown", "vm", klog.KObj(vmi), "cause", kube.OneLine(err))
+		p.log.V(1).Info("A restart of this VM will get no cooldown", "vm", klog.KObj(vmi), "cause", text.OneLine(err))
 	}
 }

@@ -6,13 +6,12 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/cooldown"
+	"vmfailback.io/failback/jobs/decide/cooldown"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 // listEvery is how long Filter trusts one listing. Strategies call it for every pod in the cluster.
@@ -44,15 +43,10 @@ func (b *busyList) lookup(ctx context.Context, c *kube.Client, name snapshot.Nam
 // eachVMI visits the named VMI, or with no name all of them. It only lists, because that is all that
 // the RBAC rules of OpenShift's plugin allow.
 func eachVMI(ctx context.Context, c *kube.Client, only snapshot.Name, visit func(cooldown.Past)) error {
-	q := kube.Query{Resource: kube.Migrations, Namespace: only.Namespace}
-	if only.Name != "" && len(validation.IsValidLabelValue(only.Name)) == 0 {
-		q.LabelSelector = virtv1.MigrationSelectorLabel + "=" + only.Name
-	}
 	migrations := map[snapshot.Name][]*virtv1.VirtualMachineInstanceMigration{}
-	err := kube.EachJSON(ctx, c, q, func(m *virtv1.VirtualMachineInstanceMigration) error {
+	err := kube.EachListed(ctx, c.KubeVirt.VirtualMachineInstanceMigrations(only.Namespace).List, kube.MigrationsOf(only), func(m *virtv1.VirtualMachineInstanceMigration) {
 		name := snapshot.Name{Namespace: m.Namespace, Name: m.Spec.VMIName}
 		migrations[name] = append(migrations[name], m)
-		return nil
 	})
 	if err != nil {
 		return client.IgnoreNotFound(err)
@@ -61,7 +55,7 @@ func eachVMI(ctx context.Context, c *kube.Client, only snapshot.Name, visit func
 		Metadata metav1.ObjectMeta                   `json:"metadata"`
 		Status   virtv1.VirtualMachineInstanceStatus `json:"status"`
 	}
-	return kube.EachJSON(ctx, c, kube.Query{Resource: kube.VMIs, Namespace: only.Namespace, Name: only.Name}, func(o *statusOnly) error {
+	return kube.Stream(ctx, c, kube.Query{Resource: kube.VMIs, Namespace: only.Namespace, Name: only.Name}, func(o *statusOnly) error {
 		vmi := &virtv1.VirtualMachineInstance{ObjectMeta: o.Metadata, Status: o.Status}
 		visit(cooldown.Past{VMI: vmi, Migrations: snapshot.MigrationsOf(vmi, migrations[snapshot.NameOf(vmi)])})
 		return nil

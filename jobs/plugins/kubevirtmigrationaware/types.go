@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/model/config"
 )
 
 // args has the fields of OpenShift's plugin of the same name. A zero duration means the default.

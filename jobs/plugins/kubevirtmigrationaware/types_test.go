@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"vmfailback.io/failback/jobs/config"
+	"vmfailback.io/failback/jobs/model/config"
 )
 
 func decode(t *testing.T, text string) *args {

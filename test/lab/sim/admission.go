@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 // VirtAPI serves KubeVirt's admission of evictions and migrations.
@@ -28,7 +28,7 @@ func (s *Sim) VirtAPI() http.Handler {
 
 func (s *Sim) admitEviction(ctx context.Context, r admission.Request) admission.Response {
 	pod, vmi := &corev1.Pod{}, &virtv1.VirtualMachineInstance{}
-	if s.client.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, pod) != nil || !snapshot.IsLauncher(pod) || kube.PodEnded(pod) {
+	if s.client.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, pod) != nil || !snapshot.IsLauncher(pod) || objects.PodEnded(pod) {
 		return admission.Allowed("")
 	}
 	key, dryRun := client.ObjectKey{Namespace: r.Namespace, Name: pod.Annotations[virtv1.DomainAnnotation]}, ptr.Deref(r.DryRun, false)

@@ -10,8 +10,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -29,7 +29,7 @@ func (w *world) activePod(vmi *virtv1.VirtualMachineInstance) (active *corev1.Po
 	for i := range w.pods.Items {
 		pod := &w.pods.Items[i]
 		if metav1.IsControlledBy(pod, vmi) && (vmi.Status.NodeName == "" || pod.Spec.NodeName == vmi.Status.NodeName) &&
-			(active == nil || kube.PodEnded(active)) {
+			(active == nil || objects.PodEnded(active)) {
 			active = pod
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -62,7 +62,7 @@ func (s *Sim) syncNode(ctx context.Context, _ *world, node *corev1.Node) error {
 		b = boot{id: string(uuid.NewUUID()), rebootMark: mark}
 	}
 	s.boots[node.UID] = b
-	ready, _ := kube.NodeReady(node)
+	ready, _ := objects.NodeReady(node)
 	if b.off || ready && node.Status.NodeInfo.BootID == b.id {
 		return nil
 	}
@@ -105,9 +105,9 @@ func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
 	switch {
 	case b.off, stalled(node, PodStatus):
 		return nil
-	case kube.PodEnded(pod) && pod.DeletionTimestamp != nil, state == nil && pod.DeletionTimestamp != nil:
+	case objects.PodEnded(pod) && pod.DeletionTimestamp != nil, state == nil && pod.DeletionTimestamp != nil:
 		return s.client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
-	case kube.PodEnded(pod):
+	case objects.PodEnded(pod):
 		return nil
 	case lost && (pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.DeletionTimestamp != nil):
 		return s.endPod(ctx, pod, unknownExit)
@@ -168,7 +168,7 @@ func (s *Sim) syncContainer(ctx context.Context, pod *corev1.Pod, state *podStat
 }
 
 func (s *Sim) reportRunning(ctx context.Context, pod *corev1.Pod, state *podState, ready bool) error {
-	reported, _ := kube.PodReady(pod)
+	reported, _ := objects.PodReady(pod)
 	if pod.Status.StartTime != nil && pod.Status.StartTime.Unix() == state.startedAt.Unix() && (reported == ready || pod.DeletionTimestamp != nil) {
 		return nil
 	}

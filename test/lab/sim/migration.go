@@ -10,7 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -44,7 +44,7 @@ func (s *Sim) syncMigration(ctx context.Context, w *world, m *migration) error {
 		return s.handOver(ctx, w, m, vmi, target)
 	case vmi == nil || vmi.IsFinal() || w.activePod(vmi) == nil || m.DeletionTimestamp != nil,
 		target == nil && m.Status.Phase != "",
-		target != nil && (kube.PodEnded(target) || target.Spec.NodeName == "" && time.Since(target.CreationTimestamp.Time) > unschedulableFor):
+		target != nil && (objects.PodEnded(target) || target.Spec.NodeName == "" && time.Since(target.CreationTimestamp.Time) > unschedulableFor):
 		return s.abort(ctx, m, vmi, target)
 	case target == nil && len(s.migrating) < parallel:
 		return s.client.Create(ctx, fixture.MigrationTarget(vmi, m, w.activePod(vmi), w.node(vmi.Status.NodeName)))
@@ -81,7 +81,7 @@ func (s *Sim) beginCopy(ctx context.Context, m *migration, vmi *virtv1.VirtualMa
 // handOver ends the source pod, which then lingers.
 func (s *Sim) handOver(ctx context.Context, w *world, m *migration, vmi *virtv1.VirtualMachineInstance, target *corev1.Pod) error {
 	for i := range w.pods.Items {
-		if pod := &w.pods.Items[i]; pod != target && metav1.IsControlledBy(pod, vmi) && !kube.PodEnded(pod) {
+		if pod := &w.pods.Items[i]; pod != target && metav1.IsControlledBy(pod, vmi) && !objects.PodEnded(pod) {
 			if err := s.endPod(ctx, pod, 0); err != nil {
 				return err
 			}

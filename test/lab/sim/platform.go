@@ -17,7 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/snapshot"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 // Where KubeVirt and Longhorn are installed.
@@ -61,7 +62,7 @@ func (s *Sim) syncAvailable(ctx context.Context) error {
 	if handlers.Status.NumberReady >= handlers.Status.DesiredNumberScheduled {
 		available = corev1.ConditionTrue
 	}
-	if err != nil || snapshot.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == available {
+	if err != nil || objects.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == available {
 		return client.IgnoreNotFound(err)
 	}
 	kv.Status.Conditions = append(

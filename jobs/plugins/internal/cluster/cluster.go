@@ -12,7 +12,7 @@ import (
 	frameworktypes "sigs.k8s.io/descheduler/pkg/framework/types"
 
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/names"
+	"vmfailback.io/failback/jobs/model/names"
 )
 
 // Connector remembers the real cluster between the builds of a plugin. In a dry run the descheduler

@@ -1,0 +1,121 @@
+// Package gates says whether a node is really fit to take VMs. It is a pure function of a snapshot and a time.
+package gates
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/storage"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// Name names a gate.
+type Name string
+
+// The gates, in the order they are checked. Before the last, each storage system has one of its own name.
+const (
+	NodeReady Name = "NodeReady"
+	Cordoned  Name = "Cordoned"
+	Held      Name = "Held"
+	Flapping  Name = "Flapping"
+	Pressure  Name = "Pressure"
+	Settling  Name = "Settling"
+	KubeVirt  Name = "KubeVirt"
+)
+
+// Gate is the first closed gate of a node, unless Open. Its zero value is closed.
+type Gate struct {
+	Open    bool   `json:"open"`
+	Name    Name   `json:"name,omitempty"`
+	Message string `json:"message,omitempty"`
+	// OpensAt is set if time alone will open it.
+	OpensAt time.Time `json:"opensAt,omitzero"`
+}
+
+// Checker checks the gates of a snapshot's nodes.
+type Checker struct {
+	s       *snapshot.Snapshot
+	now     time.Time
+	storage []storage.System
+	checked map[string]Gate
+	// handlers caches unreadyHandlers, which is the same for every node.
+	handlers *string
+}
+
+// New returns a Checker for a snapshot at a time.
+func New(s *snapshot.Snapshot, now time.Time) *Checker {
+	return &Checker{s: s, now: now, storage: storage.Systems(s), checked: map[string]Gate{}}
+}
+
+// AssumeOpen makes every gate of the node pass.
+func (c *Checker) AssumeOpen(node string) { c.checked[node] = Gate{Open: true} }
+
+// Check returns the state of a node's gates.
+func (c *Checker) Check(node *corev1.Node) Gate {
+	gate, known := c.checked[node.Name]
+	if !known {
+		gate = c.check(node)
+		c.checked[node.Name] = gate
+	}
+	return gate
+}
+
+func (c *Checker) check(node *corev1.Node) Gate {
+	record := c.s.State.Nodes[node.Name]
+	ready, back := objects.NodeReady(node)
+	// With no record, the last change of Ready may have been a boot. Pods can start a little before it.
+	bootedAfter := back.Add(-time.Minute)
+	if record == nil {
+		record = &state.Node{}
+	} else {
+		bootedAfter = record.BootedAfter
+	}
+	if record.ReturnedAt.After(back) {
+		back = record.ReturnedAt
+	}
+	hold, held := node.Annotations[names.Hold]
+	settled, pressure := back.Add(c.s.Settings.SettleTime), pressureOn(node)
+	switch {
+	case !ready:
+		return Gate{Name: NodeReady, Message: "the node is not Ready"}
+	case node.Spec.Unschedulable:
+		return Gate{Name: Cordoned, Message: "the node is cordoned"}
+	case held:
+		return Gate{Name: Held, Message: fmt.Sprintf("the node is held (%s) by annotation %s", cmp.Or(hold, "no reason given"), names.Hold)}
+	case c.now.Before(record.FlappingUntil):
+		return Gate{Name: Flapping, OpensAt: record.FlappingUntil,
+			Message: "the node is flapping: it returned three times within an hour, and is held until " + text.Time(record.FlappingUntil)}
+	case pressure != "":
+		return Gate{Name: Pressure, Message: fmt.Sprintf("the node reports %s", pressure)}
+	case c.now.Before(settled):
+		return Gate{Name: Settling, OpensAt: settled, Message: "the node is settling until " + text.Time(settled) + " (settleTime)"}
+	}
+	for _, system := range c.storage {
+		if why := system.NodeProblem(node, bootedAfter); why != "" {
+			return Gate{Name: Name(system.Name()), Message: why}
+		}
+	}
+	if why := c.kubeVirt(node, back); why != "" {
+		return Gate{Name: KubeVirt, Message: why}
+	}
+	return Gate{Open: true}
+}
+
+func pressureOn(node *corev1.Node) corev1.NodeConditionType {
+	for _, c := range node.Status.Conditions {
+		switch c.Type {
+		case corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable:
+			if c.Status == corev1.ConditionTrue {
+				return c.Type
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,108 @@
+package gates_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/gates"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+	"vmfailback.io/failback/test/fixture"
+)
+
+// site has node a, which rebooted ten minutes ago without showing NotReady, and is fit again.
+type site struct {
+	*snapshot.Snapshot
+	node    *corev1.Node
+	record  *state.Node
+	manager *corev1.Pod
+	daemons *appsv1.DaemonSet
+}
+
+var booted = fixture.Noon.Add(-10 * time.Minute)
+
+func newSite() site {
+	pod := fixture.Pod("longhorn-manager", "a", "1Mi")
+	pod.Namespace, pod.Status = "longhorn-system", fixture.RunningStatus(pod, booted, true)
+	daemons := &appsv1.DaemonSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
+	longhorn := &snapshot.LonghornNode{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "a"}}
+	longhorn.Status.Conditions = []snapshot.LonghornCondition{{Type: "Multipathd", Status: "False"}, {Type: "Ready", Status: "True"}}
+	kv := &virtv1.KubeVirt{Status: virtv1.KubeVirtStatus{Conditions: []virtv1.KubeVirtCondition{{Type: virtv1.KubeVirtConditionAvailable, Status: corev1.ConditionTrue}}}}
+	s := fixture.Site(pod, daemons, longhorn, kv)
+	s.State.Nodes["a"] = &state.Node{BootedAfter: booted.Add(-time.Minute), ReturnedAt: booted}
+	s.Nodes["a"].Annotations = map[string]string{virtv1.VirtHandlerHeartbeat: text.Time(fixture.Noon)}
+	return site{s, s.Nodes["a"], s.State.Nodes["a"], s.Pods[snapshot.NameOf(pod)], s.DaemonSets[snapshot.NameOf(daemons)]}
+}
+
+func TestGates(t *testing.T) {
+	for name, tc := range map[string]struct {
+		given  func(site)
+		closed gates.Name
+		says   string
+	}{
+		"all is well": {given: func(site) {}},
+		"not Ready":   {func(s site) { s.node.Status.Conditions[0].Status = corev1.ConditionUnknown }, gates.NodeReady, "not Ready"},
+		"cordoned":    {func(s site) { s.node.Spec.Unschedulable = true }, gates.Cordoned, "cordoned"},
+		"held":        {func(s site) { s.node.Annotations[names.Hold] = "converting" }, gates.Held, "converting"},
+		"flapping":    {func(s site) { s.record.FlappingUntil = fixture.Noon.Add(time.Hour) }, gates.Flapping, "13:00:00Z"},
+		"under pressure": {func(s site) {
+			s.node.Status.Conditions = append(s.node.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeDiskPressure, Status: corev1.ConditionTrue})
+		}, gates.Pressure, "DiskPressure"},
+		"settling":              {func(s site) { s.Settings.SettleTime = 11 * time.Minute }, gates.Settling, "12:01:00Z"},
+		"settled to the second": {given: func(s site) { s.Settings.SettleTime = 10 * time.Minute }},
+		"settling, with no record": {func(s site) {
+			clear(s.State.Nodes)
+			s.node.Status.Conditions[0].LastTransitionTime.Time = fixture.Noon
+		}, gates.Settling, "12:02:00Z"},
+
+		"no Longhorn": {given: func(s site) {
+			clear(s.DaemonSets)
+			clear(s.LonghornNodes)
+		}},
+		"Longhorn keeps off the node": {given: func(s site) {
+			s.daemons.Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
+			clear(s.Pods)
+		}},
+		"Longhorn was not read":    {func(s site) { s.Parts.Longhorn = snapshot.Part{} }, "Longhorn", "not read"},
+		"KubeVirt was not read":    {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Part{} }, gates.KubeVirt, "not read"},
+		"Longhorn is forbidden":    {func(s site) { s.Parts.Longhorn = snapshot.Failed("forbidden") }, "Longhorn", "forbidden"},
+		"a daemon is missing":      {func(s site) { clear(s.Pods) }, "Longhorn", "longhorn-manager has no ready pod"},
+		"a daemon is not ready":    {func(s site) { s.manager.Status = fixture.RunningStatus(s.manager, booted, false) }, "Longhorn", "no ready pod"},
+		"a daemon's status is old": {func(s site) { s.manager.Status = fixture.RunningStatus(s.manager, fixture.Yesterday, true) }, "Longhorn", "stale"},
+		"no Longhorn Node":         {func(s site) { clear(s.LonghornNodes) }, "Longhorn", "no Node object"},
+		"its Node is not Ready":    {func(s site) { s.LonghornNodes["a"].Status.Conditions[1].Status = "False" }, "Longhorn", "Node is not Ready"},
+
+		"no KubeVirt":           {given: func(s site) { s.KubeVirt, s.node.Annotations = nil, nil }},
+		"KubeVirt is forbidden": {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Failed("forbidden") }, gates.KubeVirt, "forbidden"},
+		"a handler elsewhere is down": {func(s site) {
+			s.KubeVirt.Status.Conditions[0].Status = corev1.ConditionFalse
+			handler := fixture.Pod("virt-handler-x", "c", "1Mi")
+			handler.Labels[virtv1.AppLabel] = snapshot.VirtHandler
+			s.Add(handler)
+		}, gates.KubeVirt, "virt-handler-x on node c"},
+		"upgrading": {func(s site) {
+			s.KubeVirt.Status.ObservedKubeVirtVersion, s.KubeVirt.Status.TargetKubeVirtVersion = "v1.7.0", "v1.8.0"
+		}, gates.KubeVirt, "upgrading"},
+		"not schedulable": {func(s site) { s.node.Labels[virtv1.NodeSchedulable] = "false" }, gates.KubeVirt, "has not labelled"},
+		"a stale label": {func(s site) {
+			s.node.Annotations[virtv1.VirtHandlerHeartbeat] = text.Time(booted.Add(-time.Second))
+		}, gates.KubeVirt, "no heartbeat since"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite()
+			tc.given(s)
+			gate := gates.New(s.Snapshot, fixture.Noon).Check(s.node)
+			assert.Equal(t, tc.closed, gate.Name)
+			assert.Equal(t, tc.closed == "", gate.Open)
+			assert.Contains(t, gate.Message, tc.says)
+		})
+	}
+}

@@ -1,0 +1,61 @@
+// Package home is the one place that says where a workload's home is, and whether it is there.
+package home
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/snapshot"
+)
+
+// Workload is a workload with the nodes that it prefers.
+type Workload struct {
+	*snapshot.Workload
+	Ranking Ranking
+}
+
+// RankerOf returns a ranker of the snapshot's nodes.
+func RankerOf(s *snapshot.Snapshot) *Ranker {
+	return NewRanker(slices.Collect(maps.Values(s.Nodes))...)
+}
+
+// Affinity returns the affinity that says where home is. An owner's template wins, because a running
+// VMI or pod keeps the affinity that it started with.
+func Affinity(w *snapshot.Workload) *corev1.Affinity {
+	switch {
+	case w.Template() != nil:
+		return w.Template().Spec.Affinity
+	case w.ReplicaSet != nil:
+		return w.ReplicaSet.Spec.Template.Spec.Affinity
+	}
+	return w.VMI.Spec.Affinity
+}
+
+// Of ranks the homes of a workload.
+func (r *Ranker) Of(w *snapshot.Workload) Ranking { return r.Rank(Affinity(w)) }
+
+// Away returns the workloads in scope that some node suits better than their own, in no order.
+func Away(s *snapshot.Snapshot) []*Workload {
+	ranker := RankerOf(s)
+	isAway := func(w *snapshot.Workload) bool { return ranker.Of(w).AwayOn(w.Node) && s.InScope(w.Namespace) }
+	var away []*Workload
+	for _, w := range s.Workloads(isAway) {
+		away = append(away, &Workload{w, ranker.Of(w)})
+	}
+	return away
+}
+
+// Homeless returns the VMIs in scope that prefer no existing node, sorted. It needs a whole snapshot.
+func Homeless(s *snapshot.Snapshot) []snapshot.Name {
+	ranker := RankerOf(s)
+	var homeless []snapshot.Name
+	for name, vmi := range s.VMIs {
+		if s.InScope(vmi.Namespace) && len(ranker.Of(s.WorkloadOf(vmi))) == 0 {
+			homeless = append(homeless, name)
+		}
+	}
+	slices.SortFunc(homeless, snapshot.CompareNames)
+	return homeless
+}

@@ -1,0 +1,125 @@
+package home
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// Choice is a node with the summed weight that a workload gives it.
+type Choice struct {
+	Node   *corev1.Node
+	Weight int64
+}
+
+// Ranking holds the nodes with a weight above zero, best first, then by name.
+type Ranking []Choice
+
+// Weight returns the weight of the named node.
+func (r Ranking) Weight(node string) int64 {
+	for _, choice := range r {
+		if choice.Node.Name == node {
+			return choice.Weight
+		}
+	}
+	return 0
+}
+
+// AwayOn reports whether a workload on the named node is away from home.
+func (r Ranking) AwayOn(node string) bool { return len(r.Better(node)) > 0 }
+
+// Better returns the nodes that beat the named one.
+func (r Ranking) Better(node string) Ranking { return r.above(r.Weight(node)) }
+
+// Rivals returns the nodes with over half the given weight. Affinity outweighs the scheduler's taste
+// for empty nodes only against the others.
+func (r Ranking) Rivals(weight int64) Ranking { return r.above(weight / 2) }
+
+func (r Ranking) above(weight int64) Ranking {
+	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Weight <= weight }); end >= 0 {
+		return r[:end]
+	}
+	return r
+}
+
+// Terms returns the preferred node affinity terms, if any.
+func Terms(affinity *corev1.Affinity) []corev1.PreferredSchedulingTerm {
+	if affinity == nil || affinity.NodeAffinity == nil {
+		return nil
+	}
+	return affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+}
+
+// Ranker ranks a fixed set of nodes. Its caches keep the work linear in the size of the cluster.
+// It is not safe for concurrent use.
+type Ranker struct {
+	nodes   []*corev1.Node
+	byLabel map[string]map[string][]*corev1.Node
+	ranked  map[string]Ranking
+}
+
+// NewRanker returns a Ranker for the nodes.
+func NewRanker(nodes ...*corev1.Node) *Ranker {
+	return &Ranker{nodes: nodes, byLabel: map[string]map[string][]*corev1.Node{}, ranked: map[string]Ranking{}}
+}
+
+// Rank scores the nodes as the scheduler does. Terms that the scheduler would reject rank nothing.
+func (r *Ranker) Rank(affinity *corev1.Affinity) Ranking {
+	terms := Terms(affinity)
+	if len(terms) == 0 {
+		return nil
+	}
+	key, _ := (&corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: terms}).Marshal() // It cannot fail.
+	ranking, known := r.ranked[string(key)]
+	if !known {
+		ranking = r.rank(terms)
+		r.ranked[string(key)] = ranking
+	}
+	return ranking
+}
+
+func (r *Ranker) rank(terms []corev1.PreferredSchedulingTerm) Ranking {
+	scorer, err := nodeaffinity.NewPreferredSchedulingTerms(terms)
+	if err != nil {
+		return nil
+	}
+	var ranking Ranking
+	for _, term := range terms {
+		for _, node := range r.candidates(term.Preference) {
+			if weight := scorer.Score(node); weight > 0 {
+				ranking = append(ranking, Choice{node, weight})
+			}
+		}
+	}
+	slices.SortFunc(ranking, func(a, b Choice) int {
+		return cmp.Or(cmp.Compare(b.Weight, a.Weight), strings.Compare(a.Node.Name, b.Node.Name))
+	})
+	return slices.Compact(ranking)
+}
+
+// candidates returns a superset of the nodes that match the term.
+func (r *Ranker) candidates(term corev1.NodeSelectorTerm) []*corev1.Node {
+	for _, expression := range term.MatchExpressions {
+		if expression.Operator != corev1.NodeSelectorOpIn {
+			continue
+		}
+		index, built := r.byLabel[expression.Key]
+		if !built {
+			index = map[string][]*corev1.Node{}
+			for _, node := range r.nodes {
+				value := node.Labels[expression.Key]
+				index[value] = append(index[value], node)
+			}
+			r.byLabel[expression.Key] = index
+		}
+		var nodes []*corev1.Node
+		for _, value := range expression.Values {
+			nodes = append(nodes, index[value]...)
+		}
+		return nodes
+	}
+	return r.nodes
+}

@@ -1,0 +1,59 @@
+package moves
+
+import (
+	"fmt"
+	"time"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// refusalLasts is how long a replacement may be refused before the restart counts as failed. An admission
+// webhook may be away for a moment, and a quota counts the old pod until it has gone.
+const refusalLasts = 20 * time.Second
+
+// judgeRestart counts a restart as done only when the replacement itself is Ready at home.
+func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time) progress {
+	guest := recovery.Of(s, move)
+	oldPod := s.Pods[snapshot.Name{Namespace: move.Namespace, Name: move.Pod}]
+	oldPodHasEnded := oldPod == nil || objects.PodEnded(oldPod)
+	p := progress{guest: &guest, started: oldPodHasEnded || oldPod.DeletionTimestamp != nil || r.knownStarted(move)}
+	switch {
+	case !p.started:
+		return r.judgeUnseen(move, now)
+	case guest.Stage == recovery.Back && landedAtHome(s, move, guest.Replacement):
+		return p.ends(state.Succeeded, "")
+	case guest.Stage == recovery.Back:
+		return p.ends(state.Failed, "it restarted on "+guest.Replacement.Node+" instead")
+	case guest.Stage == recovery.Unwanted:
+		return p.ends(state.Cancelled, guest.Why)
+	case guest.Refused && oldPodHasEnded && now.Sub(move.StartedAt) > refusalLasts:
+		return p.ends(state.Failed, "its replacement is refused: "+guest.Why)
+	case r.late(move, now):
+		if guest.Stage == recovery.Untouched && (oldPodHasEnded || oldPod.DeletionTimestamp != nil) {
+			guest.Stage, guest.Why = recovery.Down, "the old guest is still shutting down" // Its VMI has yet to say so.
+		}
+		return p.ends(state.Failed, fmt.Sprintf("it was not Ready there after %s (moveTimeout)%s", r.settings.MoveTimeout, text.Because(guest.Why)))
+	}
+	return p
+}
+
+// landedAtHome accepts any node that the guest likes as much as the target.
+func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.Instance) bool {
+	if replacement.Node == move.To {
+		return true
+	}
+	name := snapshot.NameOf(replacement)
+	var w *snapshot.Workload
+	if move.Kind == names.KindPod {
+		w = s.PlainWorkloadOf(s.Pods[name])
+	} else {
+		w = s.WorkloadOf(s.VMIs[name])
+	}
+	return home.RankerOf(s).Of(w).Weight(replacement.Node) >= move.Weight
+}

@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/cooldown"
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// annotationSource is an object whose annotations speak for a workload.
+type annotationSource struct {
+	name        string
+	Annotations stamp.Annotations
+}
+
+// annotationSources returns the owner, its template and the workload itself, which has a copy of what the template had at its start.
+func annotationSources(w *home.Workload) (all []annotationSource) {
+	if owner := w.Owner(); owner != nil {
+		all = append(all, annotationSource{"its owner", owner.Annotations})
+	}
+	if template := w.Template(); template != nil {
+		all = append(all, annotationSource{"its template", template.ObjectMeta.Annotations})
+	}
+	if w.VMI == nil {
+		return append(all, annotationSource{"its template", w.ReplicaSet.Spec.Template.Annotations}, annotationSource{"the pod", w.Annotations})
+	}
+	return append(all, annotationSource{"the VMI", w.Annotations})
+}
+
+func optedOut(w *home.Workload) *obstacle {
+	all := annotationSources(w)
+	if w.Pod != nil {
+		launcher := maps.Clone(w.Pod.Annotations)
+		delete(launcher, names.Method) // KubeVirt never updates this copy.
+		all = append(all, annotationSource{"its launcher pod", launcher})
+	}
+	for _, c := range all {
+		if why := stamp.OptOut(c.Annotations); why != "" {
+			return &obstacle{OptedOut, "on " + c.name + ", " + why}
+		}
+	}
+	return nil
+}
+
+func (p *planner) notRunning(w *home.Workload) *obstacle {
+	phase := ""
+	if w.VMI != nil {
+		phase = string(w.VMI.Status.Phase)
+	} else {
+		phase = string(w.Pod.Status.Phase)
+	}
+	switch {
+	case phase != string(virtv1.Running):
+		return &obstacle{NotRunning, "its phase is " + cmp.Or(phase, "not set yet") + text.Because(w.Instance().Trouble)}
+	case w.DeletionTimestamp != nil:
+		return &obstacle{NotRunning, "it is being deleted"}
+	case !p.cluster.Ready(w.Node):
+		return &obstacle{NotRunning, "its node " + w.Node + " is down"}
+	case w.Pod != nil && w.Pod.DeletionTimestamp != nil:
+		return &obstacle{NotRunning, "its pod is being deleted"}
+	case w.Pod == nil && p.past(w).Migrating() == "": // At the end of a migration, the source pod may go first.
+		return &obstacle{NotRunning, "it has no launcher pod on " + w.Node}
+	}
+	return nil
+}
+
+func (p *planner) past(w *home.Workload) cooldown.Past {
+	key, replica := snapshot.HistoryKey(w)
+	return cooldown.Past{VMI: w.VMI, Migrations: w.Migrations, History: p.s.State.VMs.History[key], Created: w.CreationTimestamp.Time, Replica: replica}
+}
+
+func (p *planner) migrating(w *home.Workload) *obstacle {
+	if why := p.past(w).Migrating(); why != "" {
+		return &obstacle{Migrating, why}
+	}
+	for _, move := range p.s.State.InFlight {
+		if move.Namespace == w.Namespace && move.Name == w.Name && move.Kind == w.Kind() {
+			return &obstacle{Migrating, "failback is moving it to " + move.To}
+		}
+	}
+	return nil
+}
+
+func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
+	m := w.LastMigration()
+	if m == nil || objects.IsOurs(m) || len(m.Spec.AddedNodeSelector) == 0 ||
+		!labels.SelectorFromSet(m.Spec.AddedNodeSelector).Matches(labels.Set(p.s.Nodes[w.Node].Labels)) {
+		return nil
+	}
+	return &obstacle{PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node)}
+}
+
+func notStamped(w *home.Workload) *obstacle {
+	if _, stamped := w.Pod.Annotations[names.Evict]; w.VMI != nil && !stamped {
+		return &obstacle{NotStamped, fmt.Sprintf("its launcher pod %s lacks the annotation %s", w.Pod.Name, names.Evict)}
+	}
+	return nil
+}
+
+func (p *planner) volumeNotHealthy(w *home.Workload) *obstacle {
+	for _, claim := range w.Claims() {
+		for _, system := range p.storage {
+			if why := system.VolumeProblem(claim); why != "" {
+				return &obstacle{VolumeNotHealthy, why}
+			}
+		}
+	}
+	return nil
+}
+
+func (p *planner) coolingDown(w *home.Workload) *obstacle {
+	past := p.past(w)
+	rest := past.Rest(p.s.Settings.Backoff, p.now)
+	if !p.now.Before(rest.Until) {
+		return nil
+	}
+	cause := "it was moved recently"
+	if past.History.Failed {
+		cause = "its last move failed"
+	}
+	return &obstacle{CoolingDown, cause + ", and it rests until " + text.Time(rest.Until)}
+}
+
+// targetResting keeps a node that lost one restarted VM from costing another a restart on every tick.
+func (p *planner) targetResting(node string, method state.Method) *obstacle {
+	record := p.s.State.Nodes[node]
+	if method != state.Restart || record == nil {
+		return nil
+	}
+	if until := record.RestartFailedAt.Add(p.s.Settings.Backoff.Base); p.now.Before(until) {
+		return &obstacle{CoolingDown, fmt.Sprintf("a VM that was restarted for %s did not arrive, so no other is until %s", node, text.Time(until))}
+	}
+	return nil
+}
+
+func (p *planner) outsideWindow() *obstacle {
+	if p.s.Settings.InWindow(p.now) {
+		return nil
+	}
+	return &obstacle{OutsideWindow, fmt.Sprintf("the next window opens at %s (%s)",
+		p.s.Settings.NextWindow(p.now).Format(time.RFC3339), p.s.Settings.TimeZone)}
+}

@@ -1,0 +1,216 @@
+// Package plan decides which VMs go home, and why the others do not. It is a pure function of a
+// snapshot and a time, and boot-watch, the Job and the CLI all call it.
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"vmfailback.io/failback/jobs/decide/action"
+	"vmfailback.io/failback/jobs/decide/fit"
+	"vmfailback.io/failback/jobs/decide/gates"
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/launcher"
+	"vmfailback.io/failback/jobs/decide/storage"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// Plan puts every away VM in scope in exactly one of its lists.
+type Plan struct {
+	Moves []Move `json:"moves"`
+	Skips []Skip `json:"skips"`
+}
+
+// Move is a VM that can go home now, if the moves before it are made.
+type Move struct {
+	state.Trip
+	Workload  *home.Workload  `json:"-"`
+	Footprint state.Footprint `json:"-"`
+}
+
+// Skip is a VM that stays where it is.
+type Skip struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Node      string `json:"node"`
+	// Home is the node that the VM likes best.
+	Home     string         `json:"home"`
+	Reason   Reason         `json:"reason"`
+	Message  string         `json:"message"`
+	Remedy   string         `json:"remedy"`
+	Workload *home.Workload `json:"-"`
+}
+
+// Options narrow or bend a plan. The zero value plans every VM, for every node, as things are.
+type Options struct {
+	// Target, if set, says which nodes VMs may be sent to.
+	Target func(node string) bool
+	// Only, if set, is the one workload to plan for.
+	Only *home.Workload
+	// BackOff leaves alone the VMs whose moves were refused a short while ago.
+	BackOff bool
+	// AssumeReady lists nodes to treat as back, with every gate open.
+	AssumeReady []string
+}
+
+// Triggered returns the options of a run that a return started.
+func Triggered(s *snapshot.Snapshot) Options {
+	return Options{BackOff: true, Target: func(node string) bool { return s.State.ReturnPending(node, s.Settings) }}
+}
+
+// obstacle is a reason with its particulars. A nil obstacle means that a check passed.
+type obstacle struct {
+	reason  Reason
+	message string
+}
+
+type planner struct {
+	s       *snapshot.Snapshot
+	now     time.Time
+	options Options
+	gates   *gates.Checker
+	storage []storage.System
+	budgets map[string][]*policyv1.PodDisruptionBudget
+	cluster *fit.Cluster
+	// later sees the cluster without its departing pods, or is nil if there are none. A move must hold in both views.
+	later *planner
+}
+
+// Make plans the moves. It does not change the snapshot.
+func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
+	plan := Plan{Moves: []Move{}, Skips: []Skip{}}
+	away := slices.DeleteFunc(home.Away(s), func(w *home.Workload) bool {
+		return options.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(options.Only) || w.UID != options.Only.UID)
+	})
+	if len(away) == 0 {
+		return plan
+	}
+	slices.SortFunc(away, func(a, b *home.Workload) int {
+		return cmp.Or(cmp.Compare(priority(b), priority(a)),
+			snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
+	})
+	p := newPlanner(s, now, options)
+	for _, w := range away {
+		if move, why := p.decide(w); why != nil {
+			plan.Skips = append(plan.Skips, NewSkip(w, why.reason, why.message))
+		} else {
+			plan.Moves = append(plan.Moves, move)
+		}
+	}
+	return plan
+}
+
+func newPlanner(s *snapshot.Snapshot, now time.Time, options Options) *planner {
+	p := &planner{s: s, now: now, options: options, gates: gates.New(s, now), storage: storage.Systems(s)}
+	p.budgets = map[string][]*policyv1.PodDisruptionBudget{}
+	for _, budget := range s.Budgets {
+		p.budgets[budget.Namespace] = append(p.budgets[budget.Namespace], budget)
+	}
+	for _, node := range options.AssumeReady {
+		p.gates.AssumeOpen(node)
+	}
+	p.cluster = p.clusterWithout(nil)
+	if pods := s.Departing(); len(pods) > 0 {
+		later := *p
+		later.cluster = p.clusterWithout(pods)
+		p.later = &later
+	}
+	return p
+}
+
+func (p *planner) clusterWithout(pods sets.Set[*corev1.Pod]) *fit.Cluster {
+	cluster := fit.NewCluster(p.s, p.options.AssumeReady, pods)
+	for _, move := range p.s.State.InFlight {
+		cluster.Reserve(standIn(move), move.To, func(pod *corev1.Pod) bool { return p.madeBy(move, pod) })
+	}
+	return cluster
+}
+
+func priority(w *home.Workload) int32 {
+	if w.Pod == nil {
+		return 0
+	}
+	return schedulinghelpers.PodPriority(w.Pod)
+}
+
+// NewSkip returns the row of a workload that stays for the given reason.
+func NewSkip(w *home.Workload, reason Reason, message string) Skip {
+	return Skip{
+		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Home: w.Ranking[0].Node.Name,
+		Reason: reason, Message: message, Remedy: reason.Remedy(), Workload: w,
+	}
+}
+
+// decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.
+func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
+	if why := first(w, optedOut, p.notRunning, p.migrating, p.pinnedByHand, notStamped); why != nil {
+		return Move{}, why
+	}
+	method, why := p.method(w)
+	if why != nil {
+		return Move{}, why
+	}
+	next := &candidate{launcher.Predict(p.s, w.Workload, method), w, method}
+	target, why := p.chooseHome(next)
+	if why != nil {
+		return Move{}, why
+	}
+	if why := cmp.Or(p.volumeNotHealthy(w), p.coolingDown(w), p.targetResting(target.Name, method), p.outsideWindow(), p.refusedLately(w, method)); why != nil {
+		return Move{}, why
+	}
+	for view := p; view != nil; view = view.later {
+		view.cluster.Move(&next.Pod, target.Name)
+	}
+	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: target.Name, Method: method}
+	return Move{Trip: trip, Workload: w, Footprint: next.footprint()}, nil
+}
+
+func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {
+	for _, check := range checks {
+		if why := check(w); why != nil {
+			return why
+		}
+	}
+	return nil
+}
+
+// Summary counts the skips by reason, as "CoolingDown=1 NoRoomAtHome=3".
+func Summary(skips []Skip) string {
+	counts := map[Reason]int{}
+	for _, skip := range skips {
+		counts[skip.Reason]++
+	}
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprintf("%s=%d", reason, counts[reason]))
+	}
+	return strings.Join(parts, " ")
+}
+
+// Record adds the moves to the record of a run that only reports them.
+func (p Plan) Record(run *state.Run) {
+	run.Skipped = len(p.Skips)
+	for _, move := range p.Moves {
+		run.Add(state.Outcome{Trip: move.Trip, Result: state.Planned})
+	}
+}
+
+// Logs returns the plan's one line, and a verbose one for each skip.
+func (p Plan) Logs() []action.Action {
+	logs := []action.Action{action.Info("Planned", "moves", len(p.Moves), "skips", len(p.Skips), "reasons", Summary(p.Skips))}
+	for _, skip := range p.Skips {
+		values := []any{"vm", skip.Namespace + "/" + skip.Name, "reason", skip.Reason, "message", skip.Message}
+		logs = append(logs, action.Log{Verbosity: 2, Message: "Skipping", Values: values})
+	}
+	return logs
+}

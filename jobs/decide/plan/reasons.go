@@ -1,0 +1,87 @@
+package plan
+
+// Reason says why a VM that is away from home does not move. docs/reasons.md describes each.
+type Reason string
+
+// The reasons for a skip. The first that applies is given.
+const (
+	OptedOut           Reason = "OptedOut"
+	NotRunning         Reason = "NotRunning"
+	Migrating          Reason = "Migrating"
+	PinnedByHand       Reason = "PinnedByHand"
+	NotStamped         Reason = "NotStamped"
+	NeedsRestart       Reason = "NeedsRestart"
+	WouldNotReturn     Reason = "WouldNotReturn"
+	WouldLoseData      Reason = "WouldLoseData"
+	EvictionRefused    Reason = "EvictionRefused"
+	Busy               Reason = "Busy"
+	RestartsHalted     Reason = "RestartsHalted"
+	HomeNotReady       Reason = "HomeNotReady"
+	HomeUnsuitable     Reason = "HomeUnsuitable"
+	NoRoomAtHome       Reason = "NoRoomAtHome"
+	MightLandElsewhere Reason = "MightLandElsewhere"
+	VolumeNotHealthy   Reason = "VolumeNotHealthy"
+	CoolingDown        Reason = "CoolingDown"
+	OutsideWindow      Reason = "OutsideWindow"
+	MigrationRefused   Reason = "MigrationRefused"
+)
+
+// The reasons that a survey gives for a VM that could move.
+const (
+	NoReturnOwed Reason = "NoReturnOwed"
+	Stopped      Reason = "Stopped"
+	Paused       Reason = "Paused"
+	ReportOnly   Reason = "ReportOnly"
+	JobFailing   Reason = "JobFailing"
+	Queued       Reason = "Queued"
+)
+
+var remedies = map[Reason]string{
+	OptedOut:           "Remove the annotation, if the VM should come home.",
+	NotRunning:         "Wait until it runs, or mend what the message quotes. If its node is down, fence that node: failback does not.",
+	Migrating:          "Wait for the move to end.",
+	PinnedByHand:       "Migrate the VM home yourself, or make this node its home with `failback set-home --here`.",
+	NotStamped:         "Wait for the next backfill. If this lasts, run `failback check`.",
+	NeedsRestart:       "Make the VM migratable, on KubeVirt v1.6 or later, or consent with the annotation vmfailback.io/method: migrate-or-restart.",
+	WouldNotReturn:     "Give the VM runStrategy Always, or an unpaused replica set; or restart it yourself.",
+	WouldLoseData:      "Unpause the guest, or consent to losing local disks with the annotation vmfailback.io/method: migrate-or-restart.",
+	EvictionRefused:    "Set evictionStrategy to LiveMigrateIfPossible or None, loosen the disruption budget, or mend what the message quotes.",
+	Busy:               "Wait. If this lasts, mend what the message names.",
+	RestartsHalted:     "Get the VM that is down running, or stop or delete it. `failback resume` goes on without it.",
+	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
+	JobFailing:         "Mend what the message names. Boot-watch tries again by itself, and `failback run` at once.",
+	HomeNotReady:       "Wait, or mend what the message names.",
+	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback set-home`.",
+	NoRoomAtHome:       "Free room at home, or choose another home with `failback set-home`.",
+	MightLandElsewhere: "Give every other node at most half of home's weight, as `failback set-home` does, and drop soft rules that favour one.",
+	VolumeNotHealthy:   "Wait for Longhorn to rebuild. If the volume can never be healthy, set allowDegradedVolumes.",
+	CoolingDown:        "Wait, or shorten migrationCooldown.",
+	OutsideWindow:      "Wait, or change window and windowDuration.",
+	NoReturnOwed:       "Run `failback run`.",
+	Stopped:            "Mend what `failback check` names.",
+	Paused:             "Run `failback resume`.",
+	ReportOnly:         "Set mode to active.",
+	Queued:             "Wait: a run will move it.",
+}
+
+// Reasons returns every reason, in order.
+func Reasons() []Reason {
+	return []Reason{
+		OptedOut, NotRunning, Migrating, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, EvictionRefused,
+		Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, VolumeNotHealthy, CoolingDown, OutsideWindow,
+		MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
+	}
+}
+
+// Remedy says what an operator can do about the reason.
+func (r Reason) Remedy() string { return remedies[r] }
+
+// MayPass reports whether the reason can end with nobody's decision, so that a return stays pending.
+func (r Reason) MayPass() bool {
+	switch r {
+	case OptedOut, PinnedByHand, NeedsRestart, WouldNotReturn, WouldLoseData:
+		return false
+	default:
+		return true
+	}
+}

@@ -1,0 +1,52 @@
+package plan
+
+import (
+	"fmt"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// notReady holds a restart back while the workload or another replica is not Ready. Restarting it could
+// leave the owner with no replica, and a guest that is not Ready now gives no sign of having come back.
+func (p *planner) notReady(w *home.Workload) *obstacle {
+	if own := w.Instance(); own.KnownUnready {
+		return &obstacle{Busy, "it needs a restart, and is not Ready"}
+	}
+	if _, isReplica := snapshot.HistoryKey(w); !isReplica {
+		return nil
+	}
+	for _, sibling := range p.s.Instances(w.Family()) {
+		if sibling.UID != w.UID && sibling.Live() && !sibling.Ready {
+			return &obstacle{Busy, "it needs a restart, and its sibling " + sibling.Name + " is not Ready"}
+		}
+	}
+	return nil
+}
+
+func (p *planner) restartsHalted(*home.Workload) *obstacle {
+	if down := recovery.StillDown(p.s); len(down) > 0 {
+		return &obstacle{RestartsHalted, "it needs a restart, and " + down[0].String()}
+	}
+	return nil
+}
+
+// refusedLately keeps a move that the cluster refuses from costing a Job on every tick.
+func (p *planner) refusedLately(w *home.Workload, method state.Method) *obstacle {
+	refusal := p.past(w).History.Refusal
+	if !p.options.BackOff || refusal.Count == 0 || !p.now.Before(refusal.RetryAt()) {
+		return nil
+	}
+	return &obstacle{RefusalReason(method), fmt.Sprintf("the next try is after %s, because the last was refused: %s", text.Time(refusal.RetryAt()), refusal.Message)}
+}
+
+// RefusalReason returns the reason of a VM whose move the cluster refuses to start.
+func RefusalReason(method state.Method) Reason {
+	if method == state.Restart {
+		return EvictionRefused
+	}
+	return MigrationRefused
+}

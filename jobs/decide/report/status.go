@@ -1,0 +1,63 @@
+package report
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"vmfailback.io/failback/jobs/decide/gates"
+	"vmfailback.io/failback/jobs/decide/jobhealth"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// Status is what `failback status` shows.
+type Status struct {
+	Mode   config.Mode    `json:"mode"`
+	Events []config.Event `json:"events"`
+	// Problem is what stops all moves.
+	Problem string `json:"problem,omitempty"`
+	// JobFailing says why the Job does not run, and RestartsHalted names the restarted VMs that are still down.
+	JobFailing     string      `json:"jobFailing,omitempty"`
+	RestartsHalted []string    `json:"restartsHalted,omitempty"`
+	LastBootWatch  time.Time   `json:"lastBootWatch,omitzero"`
+	Nodes          []Node      `json:"nodes"`
+	Away           []plan.Skip `json:"away"`
+}
+
+// Node is a node's gates, and its return if one is pending.
+type Node struct {
+	Name    string     `json:"name"`
+	Gate    gates.Gate `json:"gate"`
+	Pending *Return    `json:"owed,omitempty"`
+}
+
+// Return is a pending return.
+type Return struct {
+	Events  []config.Event `json:"events"`
+	Since   time.Time      `json:"since"`
+	Verdict Verdict        `json:"verdict"`
+}
+
+// StatusOf describes a snapshot that holds the Job and the gates of all nodes.
+func StatusOf(s *snapshot.Snapshot, now time.Time) Status {
+	survey := TakeSurvey(s, now)
+	status := Status{
+		Mode: s.Settings.Mode, Events: append([]config.Event{}, s.Settings.Events...), Problem: text.OneLine(s.Problem()),
+		JobFailing: jobhealth.Trouble(s, now), LastBootWatch: s.State.SucceededAt, Nodes: []Node{}, Away: survey.Away,
+	}
+	for _, guest := range recovery.StillDown(s) {
+		status.RestartsHalted = append(status.RestartsHalted, guest.String())
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
+		node := Node{Name: name, Gate: survey.gates.Check(s.Nodes[name])}
+		if record := s.State.Nodes[name]; record != nil && record.Pending != nil {
+			node.Pending = &Return{record.Pending.Events, record.Pending.Since, survey.Preflight(name).Verdict}
+		}
+		status.Nodes = append(status.Nodes, node)
+	}
+	return status
+}

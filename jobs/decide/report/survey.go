@@ -1,0 +1,133 @@
+// Package report says how things stand: why each VM is away, and what each pending return is waiting for.
+package report
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"vmfailback.io/failback/jobs/decide/gates"
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/jobhealth"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// Survey is the state of affairs as boot-watch and `status` see it.
+type Survey struct {
+	// Due is what a run that a return has triggered would do.
+	Due plan.Plan
+	// Away gives every VM that is away a reason, also those that could move.
+	Away []plan.Skip
+
+	s     *snapshot.Snapshot
+	now   time.Time
+	gates *gates.Checker
+	// waiting lists, by node, the VMs that keep its return pending, and sent counts those that can go there now.
+	waiting map[string][]plan.Skip
+	sent    map[string]int
+}
+
+type workloadID struct {
+	kind string
+	name snapshot.Name
+}
+
+func idOf(w *home.Workload) workloadID { return workloadID{w.Kind(), snapshot.NameOf(w)} }
+
+// TakeSurvey plans twice: for the nodes whose returns are pending, and for all.
+func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
+	v := &Survey{
+		Due: plan.Make(s, now, plan.Triggered(s)), s: s, now: now,
+		gates: gates.New(s, now), waiting: map[string][]plan.Skip{}, sent: map[string]int{},
+	}
+	due, moving := map[workloadID]plan.Skip{}, sets.New[workloadID]()
+	for _, skip := range v.Due.Skips {
+		due[idOf(skip.Workload)] = skip
+		v.noteWaiting(skip)
+	}
+	for _, move := range v.Due.Moves {
+		row := v.couldMove(move, true)
+		due[idOf(move.Workload)] = row
+		moving.Insert(idOf(move.Workload))
+		v.sent[move.To]++
+		v.noteWaiting(row)
+	}
+	all := plan.Make(s, now, plan.Options{})
+	manualRun := s.Job.Active() && s.Job.Trigger() == state.TriggerManual
+	v.Away = make([]plan.Skip, 0, len(due))
+	for _, move := range all.Moves {
+		id := idOf(move.Workload)
+		if !manualRun && (moving.Has(id) || s.State.ReturnPending(move.To, s.Settings)) {
+			v.Away = append(v.Away, due[id])
+		} else {
+			v.Away = append(v.Away, v.couldMove(move, manualRun))
+		}
+	}
+	for _, skip := range all.Skips {
+		if id := idOf(skip.Workload); !manualRun && moving.Has(id) {
+			skip = due[id]
+		}
+		v.Away = append(v.Away, skip)
+	}
+	slices.SortStableFunc(v.Away, func(a, b plan.Skip) int {
+		return snapshot.CompareNames(snapshot.NameOf(a.Workload), snapshot.NameOf(b.Workload))
+	})
+	return v
+}
+
+func (v *Survey) noteWaiting(row plan.Skip) {
+	for _, choice := range row.Workload.Ranking.Better(row.Node) {
+		if row.Reason.MayPass() && v.s.State.ReturnPending(choice.Node.Name, v.s.Settings) {
+			v.waiting[choice.Node.Name] = append(v.waiting[choice.Node.Name], row)
+		}
+	}
+}
+
+// CountAway counts the VMs that are away, by reason.
+func (v *Survey) CountAway() map[string]int {
+	counts := map[string]int{}
+	for _, row := range v.Away {
+		counts[string(row.Reason)]++
+	}
+	return counts
+}
+
+// couldMove says why a VM that the planner would move is still away. What would stop `failback run` comes first.
+func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
+	s := v.s
+	skip := func(reason plan.Reason, why string) plan.Skip {
+		return plan.NewSkip(move.Workload, reason, fmt.Sprintf("it can %s to reach %s, %s", move.Method, move.To, why))
+	}
+	key, _ := snapshot.HistoryKey(move.Workload)
+	jobTrouble, refusal := jobhealth.Trouble(s, v.now), s.State.VMs.History[key].Refusal
+	switch {
+	case s.Problem() != nil:
+		return skip(plan.Stopped, "but the settings or the state are unusable")
+	case s.Settings.Mode == config.Paused:
+		return skip(plan.Paused, "but failback is paused")
+	case s.Settings.Mode == config.Report:
+		return skip(plan.ReportOnly, "but mode is report")
+	case jobTrouble != "":
+		return skip(plan.JobFailing, "but "+jobTrouble)
+	case refusal.Count > 0 && !s.Job.Active():
+		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
+	case !triggered:
+		return skip(plan.NoReturnOwed, "but nothing has triggered a move: that node has no return pending from a reboot or a drain")
+	case !s.Job.Active() && BootWatchOverdue(s.Settings, s.State.SucceededAt, v.now):
+		return skip(plan.Stopped, "but boot-watch has not succeeded since "+text.Time(s.State.SucceededAt))
+	}
+	return skip(plan.Queued, "and is waiting for its turn")
+}
+
+// BootWatchOverdue reports whether a scheduled run after the given time has been missed.
+func BootWatchOverdue(settings config.Settings, since, now time.Time) bool {
+	// A pod has to start, perhaps after a dead holder's Lease has expired.
+	const grace = 3 * time.Minute
+	return !since.IsZero() && now.Sub(settings.NextTick(since)) > grace
+}

@@ -1,0 +1,231 @@
+// Package dump reads and writes a cluster as a file: the output of `failback snapshot`, or of `kubectl get`.
+package dump
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+)
+
+// MaxFileBytes is the largest file that Read takes: over twice a kubectl dump of 10,000 VMs.
+const MaxFileBytes = 1 << 30
+
+// ErrTooLarge is the error for a file above MaxFileBytes.
+var ErrTooLarge = errors.New("it is larger than 1 GiB; `failback snapshot` writes only what the plan needs")
+
+// Read parses the output of `failback snapshot`, or of `kubectl get` as YAML or JSON. It refuses a
+// file that lacks a kind the plan needs, and returns a warning for each kind it had to do without.
+func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
+	data, err := io.ReadAll(io.LimitReader(in, MaxFileBytes+1))
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(data) > MaxFileBytes {
+		return nil, nil, ErrTooLarge
+	}
+	if data, err = toUTF8(data); err != nil {
+		return nil, nil, err
+	}
+	f := &file{s: snapshot.NewComplete(names.DefaultNamespace), seen: sets.New[schema.GroupKind]()}
+	if err := f.documents(data); err != nil {
+		return nil, nil, err
+	}
+	if !f.complete {
+		if warnings, err = f.checkKinds(); err != nil {
+			return nil, nil, err
+		}
+	}
+	return f.s, append(warnings, f.checkEdits()...), nil
+}
+
+// toUTF8 undoes what Windows does to redirected output.
+func toUTF8(data []byte) ([]byte, error) {
+	var err error
+	switch {
+	case len(data) < 2:
+	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
+		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
+	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
+		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
+	}
+	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return nil, errors.New("it is not text; give the output of `failback snapshot` or `kubectl get -o yaml`, uncompressed")
+	}
+	if !utf8.Valid(data) {
+		// A legacy code page can only have touched free text: names, labels and keys are ASCII.
+		data = bytes.ToValidUTF8(data, []byte("?"))
+	}
+	// Joined files have a byte order mark at each seam.
+	for from, to := range map[string]string{"\ufeff": "", "\r\n": "\n"} {
+		if bytes.Contains(data, []byte(from)) {
+			data = bytes.ReplaceAll(data, []byte(from), []byte(to))
+		}
+	}
+	if bytes.IndexByte(data, '\r') >= 0 {
+		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+	}
+	return data, nil
+}
+
+type file struct {
+	s    *snapshot.Snapshot
+	seen sets.Set[schema.GroupKind]
+	// complete says that `failback snapshot` wrote the file.
+	complete bool
+	doubts   []string
+}
+
+func (f *file) documents(data []byte) error {
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	for n := 1; ; n++ {
+		document, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = f.document(document)
+		}
+		if err != nil {
+			return fmt.Errorf("document %d: %w", n, err)
+		}
+	}
+}
+
+func (f *file) document(text []byte) error {
+	values, jsonErr := jsonValues(bytes.TrimPrefix(bytes.TrimSpace(text), []byte("---")))
+	if jsonErr != nil {
+		// Strict, because two outputs joined without "---" repeat their keys, and one would be lost.
+		value, err := yaml.YAMLToJSONStrict(text)
+		switch {
+		case err != nil && len(values) > 0:
+			return fmt.Errorf("not valid JSON after value %d: %w", len(values), jsonErr)
+		case err != nil && strings.Contains(err.Error(), "already set in map"):
+			return fmt.Errorf("a key is repeated; put a line with --- between joined outputs: %.200s", strings.Join(strings.Fields(err.Error()), " "))
+		case err != nil:
+			return fmt.Errorf("not valid YAML or JSON: %.300s", strings.Join(strings.Fields(err.Error()), " "))
+		case len(values) > 0:
+			return fmt.Errorf("not valid JSON after value %d: %w", len(values), jsonErr)
+		}
+		values = []json.RawMessage{value}
+	}
+	for _, value := range values {
+		if err := f.value(value, metav1.TypeMeta{}, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// jsonValues splits a stream of JSON objects. With an error it returns those before it.
+func jsonValues(text []byte) ([]json.RawMessage, error) {
+	if text = bytes.TrimSpace(text); len(text) == 0 || text[0] != '{' && text[0] != '[' {
+		return nil, errors.New("not JSON")
+	}
+	var values []json.RawMessage
+	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			return values, err
+		}
+		values = append(values, value)
+	}
+}
+
+// value takes an object, a List or an array. The items of a typed list have no kind but the implied one.
+func (f *file) value(raw json.RawMessage, implied metav1.TypeMeta, depth int) error {
+	const deepest = 4
+	var outline struct {
+		metav1.TypeMeta `json:",inline"`
+		Items           json.RawMessage `json:"items"`
+	}
+	switch {
+	case string(raw) == "null":
+		return nil
+	case depth > deepest:
+		return errors.New("lists are nested too deeply")
+	case raw[0] == '[':
+		outline.Kind, outline.Items = "List", raw
+	case json.Unmarshal(raw, &outline) != nil:
+		return fmt.Errorf("%.40s is not a Kubernetes object; give the output of `failback snapshot` or `kubectl get -o yaml`", raw)
+	}
+	if outline.Kind == "" {
+		outline.TypeMeta = implied
+	}
+	itemKind, isList := strings.CutSuffix(outline.Kind, "List")
+	if !isList || outline.Items == nil {
+		return f.object(raw, outline.TypeMeta)
+	}
+	var items []json.RawMessage
+	if err := json.Unmarshal(outline.Items, &items); err != nil {
+		return fmt.Errorf("the items of a %s are not a list", outline.Kind)
+	}
+	implied = metav1.TypeMeta{APIVersion: outline.APIVersion, Kind: itemKind}
+	f.seen.Insert(implied.GroupVersionKind().GroupKind())
+	for i, item := range items {
+		if err := f.value(item, implied, depth+1); err != nil {
+			return fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
+	if typ.Kind == "" || typ.APIVersion == "" {
+		return errors.New("an object lacks its kind or apiVersion; was the file cut short?")
+	}
+	groupKind := typ.GroupVersionKind().GroupKind()
+	if groupKind == headerType.GroupVersionKind().GroupKind() {
+		return f.header(raw)
+	}
+	k, known := kindNamed(groupKind)
+	if !known {
+		return misspelt(groupKind)
+	}
+	o := k.empty()
+	if err := decodeEdited(raw, o); err != nil {
+		return fmt.Errorf("%s %s: %w", typ.Kind, o.GetName(), err)
+	}
+	if o.GetName() == "" {
+		return fmt.Errorf("a %s has no metadata.name", typ.Kind)
+	}
+	if k.namespaced && o.GetNamespace() == "" {
+		o.SetNamespace(metav1.NamespaceDefault)
+	}
+	if earlier := f.s.ConfigMaps[o.GetName()]; typ.Kind == "ConfigMap" && earlier != nil && earlier.Namespace != o.GetNamespace() {
+		return fmt.Errorf("there is a %s in both %s and %s; keep the one of the install that you mean", earlier.Name, earlier.Namespace, o.GetNamespace())
+	}
+	f.checkName(typ.Kind, o)
+	f.seen.Insert(groupKind)
+	f.s.Add(o)
+	return nil
+}
+
+func (f *file) header(raw json.RawMessage) error {
+	var h header
+	if err := decodeEdited(raw, &h); err != nil {
+		return fmt.Errorf("the Snapshot header: %w", err)
+	}
+	if h.APIVersion != headerType.APIVersion {
+		return fmt.Errorf("a newer failback wrote this snapshot (%s); upgrade the CLI", h.APIVersion)
+	}
+	f.complete, f.s.TakenAt, f.s.CannotAim = true, h.TakenAt, h.CannotAim
+	h.Unread.applyTo(&f.s.Parts)
+	return nil
+}

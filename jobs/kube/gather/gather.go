@@ -1,0 +1,189 @@
+// Package gather reads a cluster into a snapshot. There are two ways, Narrow and Whole, and both give the same plan.
+package gather
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+)
+
+// reader fills a snapshot from concurrent requests.
+type reader struct {
+	client *kube.Client
+	// whole keeps every object, and not only those that can bear on a plan.
+	whole bool
+	// wideAffinity says that some VMI has affinity that reaches past its node, so that pods anywhere may bar a move.
+	wideAffinity bool
+	// mu guards s while requests run.
+	mu sync.Mutex
+	s  *snapshot.Snapshot
+}
+
+func newReader(c *kube.Client) *reader {
+	r := &reader{client: c, s: snapshot.New(c.Namespace)}
+	r.s.TakenAt = time.Now()
+	return r
+}
+
+type step = func(context.Context) error
+
+func inParallel(steps ...step) step {
+	return func(ctx context.Context) error {
+		const mostAtOnce = 12
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(mostAtOnce)
+		for _, run := range steps {
+			group.Go(func() error { return run(ctx) })
+		}
+		return group.Wait()
+	}
+}
+
+func inOrder(steps ...step) step {
+	return func(ctx context.Context) error {
+		for _, run := range steps {
+			if err := run(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (r *reader) read(ctx context.Context, steps ...step) (*snapshot.Snapshot, error) {
+	if err := inOrder(steps...)(ctx); err != nil {
+		return nil, err
+	}
+	return r.s, nil
+}
+
+func (r *reader) change(edit func(*snapshot.Snapshot)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	edit(r.s)
+}
+
+func (r *reader) add(object metav1.Object) { r.change(func(s *snapshot.Snapshot) { s.Add(object) }) }
+
+// Nodes reads only the nodes.
+func Nodes(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	return r.read(ctx, r.nodes)
+}
+
+// Basics reads the Job, the settings, the state, the nodes and the namespaces: all that an idle tick needs.
+// If a restarted VM is down, it reads that too.
+func Basics(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	// The Job comes first, so that the state holds all that a finished one did.
+	return r.read(ctx, r.job, r.basics, r.down)
+}
+
+// Narrow reads the workloads that are away, and what bears on their moves.
+func Narrow(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	return r.read(ctx, r.cluster)
+}
+
+// Whole also reads the workloads that are at home, every pod, and the Job.
+func Whole(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	r.whole = true
+	return r.read(ctx, r.job, r.cluster)
+}
+
+// ForStatus is Narrow, with the Job and the gates of all nodes.
+func ForStatus(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	return r.read(ctx, r.job, r.cluster, func(ctx context.Context) error { return r.gates(sets.KeySet(r.s.Nodes))(ctx) })
+}
+
+// Gates adds to a snapshot what the gates of the named nodes need.
+func Gates(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, nodes sets.Set[string]) error {
+	return (&reader{client: c, s: s}).gates(nodes)(ctx)
+}
+
+func (r *reader) cluster(ctx context.Context) error {
+	if err := inOrder(r.basics, r.workloads, r.down, r.restarting)(ctx); err != nil {
+		return err
+	}
+	returns.CatchUp(r.s, r.s.TakenAt)
+	r.s.Parts.Workloads.Status = snapshot.Read
+	away := home.Away(r.s)
+	if len(away) == 0 && !r.whole {
+		return nil
+	}
+	preferred := sets.New[string]()
+	for _, w := range away {
+		// Only these can be a target, or take a restart from one.
+		better := w.Ranking.Better(w.Node)
+		for _, choice := range w.Ranking.Rivals(better[len(better)-1].Weight) {
+			preferred.Insert(choice.Node.Name)
+		}
+	}
+	if r.whole {
+		preferred = sets.KeySet(r.s.Nodes)
+	}
+	return inOrder(
+		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(kube.Query{}, away...), r.budgets(away), r.migrationCRD()),
+		// Storage comes last, because a launcher pod can have claims that its VMI does not name.
+		func(ctx context.Context) error { return r.storage(ctx, home.Away(r.s), preferred) },
+	)(ctx)
+}
+
+func (r *reader) basics(ctx context.Context) error {
+	// The state comes before the nodes, so that it is never the newer of the two.
+	return inParallel(r.settings, inOrder(r.state, r.nodes), r.namespaces())(ctx)
+}
+
+func (r *reader) nodes(ctx context.Context) error {
+	return listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
+}
+
+func (r *reader) namespaces(opts ...client.ListOption) step {
+	return func(ctx context.Context) error {
+		return listAll[*corev1.Namespace](ctx, r, &corev1.NamespaceList{}, opts...)
+	}
+}
+
+func (r *reader) state(ctx context.Context) error {
+	cm, err := store.Fetch(ctx, r.client)
+	if err == nil {
+		r.add(cm)
+	}
+	return err
+}
+
+func (r *reader) settings(ctx context.Context) error {
+	cm := &corev1.ConfigMap{}
+	switch err := r.client.Get(ctx, r.client.Own(names.Config), cm); {
+	case apierrors.IsNotFound(err):
+		r.change(func(s *snapshot.Snapshot) { s.SettingsErr = NotInstalled(r.client.Namespace) })
+	case err != nil:
+		return fmt.Errorf("reading ConfigMap %s: %w", names.Config, err)
+	default:
+		r.add(cm)
+	}
+	return nil
+}
+
+// NotInstalled is the error for a missing failback-config.
+func NotInstalled(namespace string) error {
+	return fmt.Errorf("there is no ConfigMap %s in namespace %s; install failback with `kubectl apply -k`, or name its namespace with --failback-namespace",
+		names.Config, namespace)
+}

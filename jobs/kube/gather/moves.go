@@ -1,0 +1,118 @@
+package gather
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// Refresh rereads all that the move of one workload depends on: the Job, if the caller is part of one, then
+// the settings, the state, the workload's family and storage, and the given nodes with their pods.
+func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.Workload, nodes sets.Set[string], inJob bool) error {
+	r := &reader{client: c, s: s}
+	s.TakenAt = time.Now()
+	if inJob {
+		if err := r.bareJob(ctx); err != nil {
+			return err
+		}
+	}
+	judged := sets.New(snapshot.Name{Name: w.Node})
+	for _, choice := range w.Ranking {
+		judged.Insert(snapshot.NameOf(choice.Node))
+	}
+	maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) })
+	maps.DeleteFunc(s.Nodes, func(name string, _ *corev1.Node) bool { return judged.Has(snapshot.Name{Name: name}) })
+	only := []*home.Workload{w}
+	steps := append(r.podsOn(nodes, ""), r.settings, inOrder(r.state, r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only),
+		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
+		func(ctx context.Context) error { return r.storage(ctx, only, nodes) })
+	if w.VMI != nil {
+		steps = append(steps, r.migrations(kube.MigrationsOf(snapshot.NameOf(w)), w))
+	}
+	if err := inOrder(inParallel(steps...), r.down)(ctx); err != nil {
+		return err
+	}
+	returns.CatchUp(s, s.TakenAt)
+	return nil
+}
+
+// Moves reads the settings, the state, and what the cluster shows of each move in flight and of the named migrations.
+func Moves(ctx context.Context, c *kube.Client, migrations sets.Set[snapshot.Name], inJob bool) (*snapshot.Snapshot, error) {
+	r := newReader(c)
+	steps := []step{r.settings, inOrder(r.state, r.inFlight)}
+	for name := range migrations {
+		steps = append(steps, r.migration(name))
+	}
+	if inJob {
+		steps = append(steps, r.bareJob)
+	}
+	return r.read(ctx, inParallel(steps...), r.nodesOfMoves)
+}
+
+func (r *reader) migration(name snapshot.Name) step {
+	return get(r, r.client.KubeVirt.VirtualMachineInstanceMigrations(name.Namespace).Get, name.Name)
+}
+
+func (r *reader) inFlight(ctx context.Context) error {
+	var steps []step
+	for _, move := range r.s.State.InFlight {
+		if move.Method == state.Migrate {
+			// The VMI is read second, so it is never older than a migration that has succeeded.
+			vmi := get(r, r.client.KubeVirt.VirtualMachineInstances(move.Namespace).Get, move.Name)
+			steps = append(steps, inOrder(r.migration(snapshot.Name{Namespace: move.Namespace, Name: move.ID}), vmi))
+			continue
+		}
+		oldPod := sets.New(snapshot.Name{Namespace: move.Namespace, Name: move.Pod})
+		steps = append(steps, r.family(move.Family()), func(ctx context.Context) error { return fetch[corev1.Pod](ctx, r, &corev1.PodList{}, oldPod) })
+	}
+	return inParallel(steps...)(ctx)
+}
+
+// nodesOfMoves reads the targets, and the nodes that restarted guests have landed on.
+func (r *reader) nodesOfMoves(ctx context.Context) error {
+	nodes := sets.New[snapshot.Name]()
+	for _, move := range r.s.State.InFlight {
+		nodes.Insert(snapshot.Name{Name: move.To})
+		if move.Method != state.Restart {
+			continue
+		}
+		if guest := recovery.Of(r.s, move); guest.Stage == recovery.Back {
+			nodes.Insert(snapshot.Name{Name: guest.Replacement.Node})
+		}
+	}
+	return r.getNodes(nodes)(ctx)
+}
+
+// down reads the families of the restarted guests that have not been seen to come back.
+func (r *reader) down(ctx context.Context) error {
+	r.s.Parts.Down.Status = snapshot.Read
+	return r.familiesOf(r.s.State.Down)(ctx)
+}
+
+// restarting reads the replicas of the restarts in flight, by which a plan knows their new pods.
+func (r *reader) restarting(ctx context.Context) error {
+	return r.familiesOf(slices.DeleteFunc(slices.Clone(r.s.State.InFlight), func(move state.Move) bool {
+		return move.Method != state.Restart || move.Subject.Kind != names.KindVMIRS
+	}))(ctx)
+}
+
+func (r *reader) familiesOf(moves []state.Move) step {
+	var steps []step
+	for _, move := range moves {
+		steps = append(steps, r.family(move.Family()))
+	}
+	return inParallel(steps...)
+}

@@ -1,0 +1,60 @@
+// Package names holds the names by which failback's parts, its manifests and its users find each other.
+package names
+
+// Objects of an install.
+const (
+	DefaultNamespace = "failback-system"
+	Config           = "failback-config"
+	State            = "failback-state"
+	Policy           = "failback-policy"
+	// BootWatch names the CronJob, its Lease and its ServiceAccount.
+	BootWatch = "failback-boot-watch"
+	// Descheduler names the Job, its PodTemplate, ServiceAccount, ClusterRole and binding.
+	Descheduler = "failback-descheduler"
+	// Webhook names the Deployment, its Service, Certificate, ServiceAccount and webhook configurations.
+	Webhook = "failback-webhook"
+)
+
+// Labels and annotations that users set or see.
+const (
+	Enabled       = "vmfailback.io/enabled"
+	Method        = "vmfailback.io/method"
+	Hold          = "vmfailback.io/hold"
+	Stamped       = "vmfailback.io/stamped"
+	Evict         = "descheduler.alpha.kubernetes.io/evict"
+	PreferNoEvict = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+	ManagedBy     = "app.kubernetes.io/managed-by"
+	ManagedByUs   = "failback"
+	// Brakes is the annotation of failback-state that holds what stops restarts and delays Jobs.
+	Brakes          = "vmfailback.io/brakes"
+	ServesReturnsOf = "vmfailback.io/serves"
+)
+
+// Environment variables that the manifests and the trigger give to failback's pods.
+const (
+	EnvNamespace = "FAILBACK_NAMESPACE"
+	EnvPod       = "FAILBACK_POD"
+	EnvNode      = "FAILBACK_NODE"
+	EnvJobUID    = "FAILBACK_JOB_UID"
+	// EnvPolicy is a digest of the policy that a Job was made for.
+	EnvPolicy  = "FAILBACK_POLICY_DIGEST"
+	EnvTrigger = "FAILBACK_TRIGGER"
+)
+
+// FlagNarrowCache is the flag that spares the descheduler its cache of every pod.
+const FlagNarrowCache = "narrow-cache"
+
+// Kinds that own workloads.
+const (
+	KindVM         = "VirtualMachine"
+	KindVMI        = "VirtualMachineInstance"
+	KindVMIRS      = "VirtualMachineInstanceReplicaSet"
+	KindReplicaSet = "ReplicaSet"
+	KindPod        = "Pod"
+)
+
+// The descheduler plugins.
+const (
+	PluginFailback       = "KubevirtFailback"
+	PluginMigrationAware = "KubevirtMigrationAware"
+)

@@ -1,0 +1,70 @@
+// Package objects reads facts off Kubernetes and KubeVirt objects, and off the API server's errors.
+package objects
+
+import (
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"vmfailback.io/failback/jobs/model/names"
+)
+
+// NodeReady reports whether a node is Ready, and when that last changed. A nil node is not.
+func NodeReady(node *corev1.Node) (ready bool, since time.Time) {
+	if node == nil {
+		return false, time.Time{}
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c.Status == corev1.ConditionTrue, c.LastTransitionTime.UTC()
+		}
+	}
+	return false, time.Time{}
+}
+
+// PodReady reports whether a pod is running and ready, and when that last changed.
+func PodReady(pod *corev1.Pod) (ready bool, since time.Time) {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil && !PodEnded(pod), c.LastTransitionTime.UTC()
+		}
+	}
+	return false, time.Time{}
+}
+
+// PodEnded reports whether a pod has given its resources back.
+func PodEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// JobEnd returns the condition that finished a Job, or nil. The two interim conditions count,
+// because a Job whose pod is on a dead node never gets past them.
+func JobEnd(job *batchv1.Job) *batchv1.JobCondition {
+	for i, c := range job.Status.Conditions {
+		switch c.Type {
+		case batchv1.JobComplete, batchv1.JobFailed, batchv1.JobFailureTarget, batchv1.JobSuccessCriteriaMet:
+			if c.Status == corev1.ConditionTrue {
+				return &job.Status.Conditions[i]
+			}
+		}
+	}
+	return nil
+}
+
+// JobSucceeded reports whether a Job has finished well.
+func JobSucceeded(job *batchv1.Job) bool {
+	end := JobEnd(job)
+	return end != nil && (end.Type == batchv1.JobComplete || end.Type == batchv1.JobSuccessCriteriaMet)
+}
+
+// IsOurs reports whether failback created the object.
+func IsOurs(object metav1.Object) bool {
+	return object.GetLabels()[names.ManagedBy] == names.ManagedByUs
+}
+
+// JobActive reports whether a Job has yet to finish. One that has no pod yet is active too.
+func JobActive(job *batchv1.Job) bool {
+	return job != nil && job.DeletionTimestamp == nil && JobEnd(job) == nil
+}

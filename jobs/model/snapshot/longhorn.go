@@ -1,0 +1,56 @@
+package snapshot
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Facts about Longhorn.
+const (
+	LonghornDriver    = "driver.longhorn.io"
+	LonghornNamespace = "longhorn-system"
+)
+
+// LonghornNode is the part of a Longhorn Node that the gate reads.
+type LonghornNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Conditions []LonghornCondition `json:"conditions"`
+	} `json:"status"`
+}
+
+// LonghornCondition is a condition of a Longhorn Node.
+type LonghornCondition struct {
+	Type    string `json:"type"`
+	Status  string `json:"status"`
+	Message string `json:"message,omitempty"`
+}
+
+// LonghornVolume is the part of a Longhorn Volume that the planner reads.
+type LonghornVolume struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		State      string `json:"state"`
+		Robustness string `json:"robustness"`
+	} `json:"status"`
+}
+
+// LonghornNamespaces returns where Longhorn's DaemonSets may be.
+func (s *Snapshot) LonghornNamespaces() sets.Set[string] {
+	namespaces := sets.New(LonghornNamespace)
+	for _, node := range s.LonghornNodes {
+		namespaces.Insert(node.Namespace)
+	}
+	return namespaces
+}
+
+// LonghornHandle returns the name of the Longhorn Volume behind a volume, or "" if there is none.
+func LonghornHandle(volume *corev1.PersistentVolume) string {
+	if volume == nil || volume.Spec.CSI == nil || volume.Spec.CSI.Driver != LonghornDriver {
+		return ""
+	}
+	return volume.Spec.CSI.VolumeHandle
+}

@@ -1,0 +1,234 @@
+// Package snapshot holds what the planner knows of a cluster, read from the API server or a file.
+package snapshot
+
+import (
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// Name is an object's namespace and name.
+type Name = types.NamespacedName
+
+// NameOf returns an object's Name.
+func NameOf(object metav1.Object) Name {
+	return Name{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// Snapshot is a cluster at one moment. Its objects are trimmed to the fields that are judged.
+type Snapshot struct {
+	// Namespace is where failback is installed.
+	Namespace string
+	// TakenAt is zero for a file that `failback snapshot` did not write.
+	TakenAt time.Time
+
+	// While SettingsErr or StateErr is set, nothing may move.
+	Settings    config.Settings
+	SettingsErr error
+	// Stored is the state as its ConfigMap has it. State may add the returns that boot-watch has yet to record.
+	State, Stored *state.State
+	StateErr      error
+	ConfigMaps    map[string]*corev1.ConfigMap
+
+	Nodes       map[string]*corev1.Node
+	Namespaces  map[string]*corev1.Namespace
+	Pods        map[Name]*corev1.Pod
+	VMIs        map[Name]*virtv1.VirtualMachineInstance
+	VMs         map[Name]*virtv1.VirtualMachine
+	VMIRSs      map[Name]*virtv1.VirtualMachineInstanceReplicaSet
+	ReplicaSets map[Name]*appsv1.ReplicaSet
+	Migrations  map[Name]*virtv1.VirtualMachineInstanceMigration
+	Budgets     map[Name]*policyv1.PodDisruptionBudget
+	Claims      map[Name]*corev1.PersistentVolumeClaim
+	Volumes     map[string]*corev1.PersistentVolume
+	CSINodes    map[string]*storagev1.CSINode
+
+	KubeVirt *virtv1.KubeVirt
+	// CannotAim says that the migration CRD lacks spec.addedNodeSelector.
+	CannotAim       bool
+	LonghornNodes   map[string]*LonghornNode
+	LonghornVolumes map[string]*LonghornVolume
+	DaemonSets      map[Name]*appsv1.DaemonSet
+
+	// Job is read only for boot-watch, the Job itself and the commands that report on it.
+	Job   Job
+	Parts Parts
+	// sources holds the node that each VMI is leaving, or last left, by migration.
+	sources map[Name]string
+}
+
+// New returns an empty snapshot with the default settings.
+func New(namespace string) *Snapshot {
+	empty := state.New()
+	return &Snapshot{
+		Namespace:       namespace,
+		Settings:        config.Defaults(),
+		State:           empty,
+		Stored:          empty,
+		ConfigMaps:      map[string]*corev1.ConfigMap{},
+		Nodes:           map[string]*corev1.Node{},
+		Namespaces:      map[string]*corev1.Namespace{},
+		Pods:            map[Name]*corev1.Pod{},
+		VMIs:            map[Name]*virtv1.VirtualMachineInstance{},
+		VMs:             map[Name]*virtv1.VirtualMachine{},
+		VMIRSs:          map[Name]*virtv1.VirtualMachineInstanceReplicaSet{},
+		ReplicaSets:     map[Name]*appsv1.ReplicaSet{},
+		Migrations:      map[Name]*virtv1.VirtualMachineInstanceMigration{},
+		Budgets:         map[Name]*policyv1.PodDisruptionBudget{},
+		Claims:          map[Name]*corev1.PersistentVolumeClaim{},
+		Volumes:         map[string]*corev1.PersistentVolume{},
+		CSINodes:        map[string]*storagev1.CSINode{},
+		LonghornNodes:   map[string]*LonghornNode{},
+		LonghornVolumes: map[string]*LonghornVolume{},
+		DaemonSets:      map[Name]*appsv1.DaemonSet{},
+		sources:         map[Name]string{},
+	}
+}
+
+// Add stores trimmed copies of objects. Kinds that the planner has no use for are ignored.
+func (s *Snapshot) Add(objects ...metav1.Object) {
+	for _, object := range objects {
+		s.add(object)
+	}
+}
+
+func (s *Snapshot) add(object metav1.Object) {
+	name := NameOf(object)
+	switch o := object.(type) {
+	case *corev1.ConfigMap:
+		s.addConfigMap(o)
+	case *corev1.Node:
+		s.Nodes[o.Name] = trimNode(o)
+	case *corev1.Namespace:
+		s.Namespaces[o.Name] = &corev1.Namespace{ObjectMeta: trimMeta(o.ObjectMeta)}
+	case *corev1.Pod:
+		s.Pods[name] = trimPod(o)
+	case *virtv1.VirtualMachineInstance:
+		s.VMIs[name] = trimVMI(o)
+		if m := o.Status.MigrationState; m != nil {
+			s.NoteMigration(name, m.SourceNode, m.Failed)
+		}
+	case *virtv1.VirtualMachine:
+		s.VMs[name] = trimVM(o)
+	case *virtv1.VirtualMachineInstanceReplicaSet:
+		s.VMIRSs[name] = TrimVMIRS(o)
+	case *appsv1.ReplicaSet:
+		s.ReplicaSets[name] = trimReplicaSet(o)
+	case *virtv1.VirtualMachineInstanceMigration:
+		s.Migrations[name] = trimMigration(o)
+	case *policyv1.PodDisruptionBudget:
+		s.Budgets[name] = &policyv1.PodDisruptionBudget{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
+	case *corev1.PersistentVolumeClaim:
+		s.Claims[name] = trimClaim(o)
+	case *corev1.PersistentVolume:
+		s.Volumes[o.Name] = trimVolume(o)
+	case *storagev1.CSINode:
+		s.CSINodes[o.Name] = &storagev1.CSINode{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec}
+	case *appsv1.DaemonSet:
+		s.DaemonSets[name] = trimDaemonSet(o)
+		if s.LonghornNamespaces().Has(o.Namespace) {
+			s.Parts.Longhorn.found()
+		}
+	case *virtv1.KubeVirt:
+		s.KubeVirt = trimKubeVirt(o)
+		s.Parts.KubeVirt.found()
+	case *LonghornNode:
+		s.LonghornNodes[o.Name] = &LonghornNode{ObjectMeta: trimMeta(o.ObjectMeta), Status: o.Status}
+		s.Parts.Longhorn.found()
+	case *LonghornVolume:
+		s.LonghornVolumes[o.Name] = &LonghornVolume{ObjectMeta: trimMeta(o.ObjectMeta), Status: o.Status}
+		s.Parts.LonghornVolumes.found()
+	case *CRD:
+		if o.Name == MigrationCRD {
+			s.CannotAim = !o.hasAddedNodeSelector()
+		}
+	}
+}
+
+func (s *Snapshot) addConfigMap(cm *corev1.ConfigMap) {
+	switch cm.Name {
+	case names.Config:
+		s.Namespace = cm.Namespace
+		s.Settings, s.SettingsErr = config.Parse(cm)
+	case names.State:
+		s.State, s.StateErr = state.Decode(cm)
+		if s.StateErr != nil {
+			s.State = state.New()
+		}
+		s.Stored = s.State
+	default:
+		return
+	}
+	s.ConfigMaps[cm.Name] = &corev1.ConfigMap{ObjectMeta: trimMeta(cm.ObjectMeta), Data: cm.Data, BinaryData: cm.BinaryData}
+}
+
+// Problem returns what stops all moves, or nil.
+func (s *Snapshot) Problem() error {
+	if s.SettingsErr != nil {
+		return s.SettingsErr
+	}
+	return s.StateErr
+}
+
+// GoodSettings returns the settings, or nil if they are bad.
+func (s *Snapshot) GoodSettings() *config.Settings {
+	if s.SettingsErr != nil {
+		return nil
+	}
+	return &s.Settings
+}
+
+// InScope reports whether failback looks after a namespace. While the settings are bad, the last
+// good ones decide.
+func (s *Snapshot) InScope(namespace string) bool {
+	scope := s.Settings.Namespaces
+	if s.SettingsErr != nil && s.State.Scope != nil {
+		scope = *s.State.Scope
+	}
+	if object := s.Namespaces[namespace]; object != nil {
+		return scope.Covers(object, s.Namespace)
+	}
+	return scope.Covers(&metav1.ObjectMeta{Name: namespace}, s.Namespace)
+}
+
+// Scope returns the namespaces that failback looks after.
+func (s *Snapshot) Scope() sets.Set[string] {
+	scope := sets.New[string]()
+	for name := range s.Namespaces {
+		if s.InScope(name) {
+			scope.Insert(name)
+		}
+	}
+	return scope
+}
+
+// ReadyNodes counts the nodes that are Ready.
+func (s *Snapshot) ReadyNodes() (n int) {
+	for _, node := range s.Nodes {
+		if ready, _ := objects.NodeReady(node); ready {
+			n++
+		}
+	}
+	return n
+}
+
+// NodeNamed returns a node, or an error fit for someone who typed the name.
+func (s *Snapshot) NodeNamed(name string) (*corev1.Node, error) {
+	if node := s.Nodes[name]; node != nil {
+		return node, nil
+	}
+	return nil, fmt.Errorf("there is no node %q; `kubectl get nodes` lists the names", name)
+}

@@ -1,0 +1,185 @@
+package state
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	json "github.com/go-json-experiment/json/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+)
+
+const (
+	version = 1
+	mainKey = "state.json"
+	vmsKey  = "vms.json.gz"
+	// maxBytes leaves a margin under the 1 MiB that a ConfigMap may hold.
+	maxBytes    = 950 << 10
+	maxUnpacked = 32 << 20
+)
+
+// Unknown holds the fields of a record that a later release has added, so that a write keeps them.
+type Unknown = jsontext.Value
+
+// ErrUnusable marks a state that is corrupt or from a newer release. It is never overwritten.
+var ErrUnusable = errors.New("ConfigMap " + names.State + " is unusable, so nothing is moved")
+
+func unusable(cm *corev1.ConfigMap, cause error) error {
+	return fmt.Errorf("%w: %w. To start afresh, run `kubectl -n %s delete configmap %s`, then `failback run`",
+		ErrUnusable, cause, cm.Namespace, names.State)
+}
+
+// Summary is the part of the state that does not grow with the cluster.
+type Summary struct {
+	SucceededAt time.Time
+	Scope       *config.Scope
+	Counts      Counts
+	// Pending counts the nodes whose return is pending.
+	Pending int
+	// Down counts the restarted VMs that did not come back, and JobFailures the Jobs in a row that failed.
+	Down, JobFailures int
+}
+
+// Summarize reads the summary.
+func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
+	s, err := decodeMain(cm)
+	if err != nil {
+		return nil, err
+	}
+	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, JobFailures: s.JobFailures.Count}
+	for _, move := range s.Down {
+		if move.Phase == Down {
+			summary.Down++
+		}
+	}
+	for _, node := range s.Nodes {
+		if node.Pending != nil {
+			summary.Pending++
+		}
+	}
+	return summary, nil
+}
+
+func decodeMain(cm *corev1.ConfigMap) (*State, error) {
+	s := New()
+	s.Origin = OriginOf(cm)
+	if len(cm.Data) == 0 && len(cm.BinaryData) == 0 {
+		return s, nil
+	}
+	text := []byte(cm.Data[mainKey])
+	var header struct {
+		Version int `json:"version"`
+	}
+	switch err := json.Unmarshal(text, &header); {
+	case err != nil:
+		return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", mainKey, err))
+	case header.Version > version:
+		return nil, unusable(cm, fmt.Errorf("a newer failback wrote it (format %d; this one reads %d), so upgrade again to keep it", header.Version, version))
+	case header.Version < 1:
+		return nil, unusable(cm, fmt.Errorf("%s is corrupt: it has no version", mainKey))
+	}
+	if err := json.Unmarshal(text, s); err != nil {
+		return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", mainKey, err))
+	}
+	if s.Nodes == nil || slices.Contains(slices.Collect(maps.Values(s.Nodes)), nil) {
+		return nil, unusable(cm, fmt.Errorf("%s is corrupt: a node's record is null", mainKey))
+	}
+	if err := s.decodeBrakes(cm); err != nil {
+		return nil, unusable(cm, fmt.Errorf("its annotation %s is corrupt: %w", names.Brakes, err))
+	}
+	return s, nil
+}
+
+// OriginOf returns the ConfigMap without the state.
+func OriginOf(cm *corev1.ConfigMap) *corev1.ConfigMap {
+	rest := &corev1.ConfigMap{ObjectMeta: *cm.ObjectMeta.DeepCopy(), Data: maps.Clone(cm.Data), BinaryData: maps.Clone(cm.BinaryData)}
+	delete(rest.Data, mainKey)
+	delete(rest.BinaryData, vmsKey)
+	return rest
+}
+
+// Decode reads the whole state.
+func Decode(cm *corev1.ConfigMap) (*State, error) {
+	s, err := decodeMain(cm)
+	if packed, ok := cm.BinaryData[vmsKey]; err == nil && ok {
+		if err := unpack(packed, &s.VMs); err != nil {
+			return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", vmsKey, err))
+		}
+	}
+	return s, err
+}
+
+func unpack(packed []byte, into *VMs) error {
+	reader, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return err
+	}
+	text, err := io.ReadAll(io.LimitReader(reader, maxUnpacked))
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return err
+	}
+	if into.History == nil {
+		return errors.New("its history is null")
+	}
+	return nil
+}
+
+// Encode writes the state into the ConfigMap. If it does not fit, what matters least is shed
+// first: old runs, then the oldest history. Returns and moves in flight are never shed.
+func (s *State) Encode(cm *corev1.ConfigMap) error {
+	for {
+		text, err := json.Marshal(s)
+		if err != nil {
+			return fmt.Errorf("encoding the state: %w", err)
+		}
+		var packed bytes.Buffer
+		writer := gzip.NewWriter(&packed)
+		if err := errors.Join(json.NewEncoder(writer).Encode(s.VMs), writer.Close()); err != nil {
+			return fmt.Errorf("encoding the state: %w", err)
+		}
+		if len(text)+packed.Len() <= maxBytes {
+			cm.Data, cm.BinaryData = with(cm.Data, mainKey, string(text)), with(cm.BinaryData, vmsKey, packed.Bytes())
+			return s.encodeBrakes(cm)
+		}
+		if !s.shed() {
+			return fmt.Errorf("the record of %d nodes does not fit in ConfigMap %s", len(s.Nodes), names.State)
+		}
+	}
+}
+
+// with keeps the keys that a later release has added.
+func with[V string | []byte](data map[string]V, key string, value V) map[string]V {
+	merged := map[string]V{}
+	maps.Copy(merged, data)
+	merged[key] = value
+	return merged
+}
+
+func (s *State) shed() bool {
+	switch history := s.VMs.History; {
+	case len(s.Runs) > 1:
+		s.Runs = s.Runs[len(s.Runs)/2:]
+	case len(history) > 0:
+		oldest := slices.SortedFunc(maps.Keys(history), func(a, b Key) int { return history[a].Last().Compare(history[b].Last()) })
+		for _, key := range oldest[:len(oldest)/8+1] {
+			delete(history, key)
+		}
+	case len(s.VMs.Announced) > 0:
+		s.VMs.Announced = nil
+	default:
+		return false
+	}
+	return true
+}

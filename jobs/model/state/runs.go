@@ -1,0 +1,117 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+)
+
+const (
+	mostRuns = 20
+	// The latest run keeps more outcomes, because `run --wait` follows them.
+	mostOutcomesLatest  = 100
+	mostOutcomesEarlier = 10
+)
+
+// Result is how a trip ended.
+type Result string
+
+// The results.
+const (
+	Succeeded Result = "succeeded"
+	Failed    Result = "failed"
+	// NotStarted means that the VM was not touched, so there is nothing to back off from.
+	NotStarted Result = "not-started"
+	// Cancelled means that the move was no longer wanted. It is no failure.
+	Cancelled Result = "cancelled"
+	// Planned is the result of every trip in report mode.
+	Planned Result = "planned"
+)
+
+// Outcome is a trip that has ended.
+type Outcome struct {
+	Trip
+	Result  Result  `json:"result"`
+	Message string  `json:"message,omitempty"`
+	Unknown Unknown `json:",embed"`
+}
+
+// Trigger says what started a run.
+type Trigger string
+
+// The triggers. Only a return limits a run to the nodes whose returns are pending.
+const (
+	TriggerReturn Trigger = "return"
+	TriggerManual Trigger = "manual"
+	// TriggerFollowUp only sees to the moves that a dead run left in flight.
+	TriggerFollowUp Trigger = "follow-up"
+)
+
+// Run is the record of one run.
+type Run struct {
+	names.Identity
+	JobUID     types.UID   `json:"jobUID,omitempty"`
+	Trigger    Trigger     `json:"trigger"`
+	Mode       config.Mode `json:"mode"`
+	StartedAt  time.Time   `json:"startedAt"`
+	FinishedAt time.Time   `json:"finishedAt,omitzero"`
+	Moved      int         `json:"moved"`
+	Failed     int         `json:"failed"`
+	Skipped    int         `json:"skipped"`
+	Planned    int         `json:"planned,omitempty"`
+	// Outcomes holds the latest outcomes, and Omitted counts those before them.
+	Outcomes []Outcome `json:"outcomes,omitempty"`
+	Omitted  int       `json:"omitted,omitempty"`
+	Error    string    `json:"error,omitempty"`
+	Unknown  Unknown   `json:",embed"`
+}
+
+// Open returns the record of a run, adding it first if it is new.
+func (s *State) Open(run Run) *Run {
+	for i := range s.Runs {
+		if s.Runs[i].Name == run.Name && s.Runs[i].StartedAt.Equal(run.StartedAt) {
+			return &s.Runs[i]
+		}
+	}
+	for i := range s.Runs {
+		s.Runs[i].keep(mostOutcomesEarlier)
+	}
+	s.Runs = append(s.Runs[max(0, len(s.Runs)-mostRuns+1):], run)
+	return &s.Runs[len(s.Runs)-1]
+}
+
+// Add records an outcome.
+func (r *Run) Add(outcome Outcome) {
+	switch outcome.Result {
+	case Succeeded:
+		r.Moved++
+	case Failed:
+		r.Failed++
+	case Planned:
+		r.Planned++
+	case NotStarted, Cancelled:
+	}
+	outcome.Message = fmt.Sprintf("%.300s", outcome.Message)
+	r.Outcomes = append(r.Outcomes, outcome)
+	r.keep(mostOutcomesLatest)
+}
+
+func (r *Run) keep(outcomes int) {
+	extra := max(0, len(r.Outcomes)-outcomes)
+	r.Outcomes, r.Omitted = r.Outcomes[extra:], r.Omitted+extra
+}
+
+// RunOf returns the record of a Job's run, or nil.
+func (s *State) RunOf(job types.UID) *Run {
+	for i := range slices.Backward(s.Runs) {
+		if s.Runs[i].JobUID == job {
+			return &s.Runs[i]
+		}
+	}
+	return nil
+}

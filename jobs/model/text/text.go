@@ -1,0 +1,45 @@
+// Package text words the times, lists and errors in messages.
+package text
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// OneLine flattens an error for a log line or a table.
+func OneLine(err error) string {
+	if err == nil {
+		return ""
+	}
+	return strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; ")
+}
+
+// Time prints a time as every message does.
+func Time(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// Some names the first few of a list, and counts the rest.
+func Some[T fmt.Stringer](items []T) string {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = item.String()
+	}
+	return SomeOf(names)
+}
+
+// SomeOf is Some for strings.
+func SomeOf(items []string) string {
+	const most = 3
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}
+
+// Because returns a cause with the colon that appends it to a message, or "" if there is none.
+func Because(cause string) string {
+	if cause == "" {
+		return ""
+	}
+	return ": " + cause
+}

@@ -1,0 +1,248 @@
+package simulator
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+// fault starts something, and returns what ends it, or nil.
+type fault struct {
+	name  string
+	start func(*simulation) (end func())
+}
+
+// Those that displace VMs are listed more than once, since all the others need them.
+var faults = []fault{
+	{"power cut", (*simulation).powerCut}, {"power cut", (*simulation).powerCut}, {"power cut", (*simulation).powerCut},
+	{"drain", (*simulation).drain}, {"drain", (*simulation).drain},
+	{"quick reboot", (*simulation).quickReboot},
+	{"Node made again", (*simulation).remakeNode},
+	{"hold", func(s *simulation) func() { return raise(&s.someNode().held) }},
+	{"full node", (*simulation).fillNode},
+	{"refused pods", func(s *simulation) func() { return raise(&s.podsRefused) }},
+	{"refused evictions", func(s *simulation) func() { return raise(&s.evictionsRefused) }},
+	{"hanging migrations", func(s *simulation) func() { return raise(&s.migrationsHang) }},
+	{"guest that never gets Ready", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).neverReady) }},
+	{"opt-out", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).optedOut) }},
+	{"stopped guest", (*simulation).stopGuest},
+	{"failing Jobs", (*simulation).breakJobs},
+	{"API outage", (*simulation).outage},
+	{"edited settings", (*simulation).editSettings},
+	{"failback run", (*simulation).runByHand},
+	{"racing run", (*simulation).race},
+	{"failback resume", (*simulation).resume},
+	{"release 1 writes", (*simulation).writeAsRelease1},
+}
+
+func (s *simulation) injectFault() {
+	if s.calm {
+		return
+	}
+	s.startFault(pick(s.random, faults...))
+	s.after(between(s.random, 10*time.Second, 5*time.Minute), s.injectFault)
+}
+
+// ambush starts a fault just as a VM moves, which is when most of them matter.
+func (s *simulation) ambush() {
+	if s.chance(0.3) {
+		s.after(between(s.random, 0, 10*time.Second), func() {
+			if !s.calm {
+				s.startFault(pick(s.random, faults...))
+			}
+		})
+	}
+}
+
+func (s *simulation) startFault(f fault) {
+	s.logf("fault: %s", f.name)
+	s.tally[f.name]++
+	s.changes++
+	end := f.start(s)
+	if end == nil {
+		return
+	}
+	s.judge.faults++
+	s.after(between(s.random, time.Minute, 12*time.Minute), func() {
+		s.logf("fault ends: %s", f.name)
+		s.judge.faults--
+		s.changes++
+		end()
+	})
+}
+
+func (s *simulation) endFaults() { s.calm = true }
+
+func raise(flag *bool) func() {
+	*flag = true
+	return func() { *flag = false }
+}
+
+func (s *simulation) someNode() *node {
+	n := pick(s.random, s.nodes[0], pick(s.random, s.nodes...))
+	s.logf("on node %s", n.name)
+	return n
+}
+
+func (s *simulation) powerCut() func() {
+	n := s.someNode()
+	if !n.up {
+		return nil
+	}
+	n.up, n.readyChangedAt = false, s.now
+	return func() {
+		n.up, n.readyChangedAt = true, s.now
+		s.boot(n)
+	}
+}
+
+func (s *simulation) boot(n *node) {
+	n.boots++
+	n.bootedAt = s.now
+	s.displace(n)
+	s.noteReturn(n, config.Boot)
+}
+
+// displace ends the guests on a node, and starts them on others.
+func (s *simulation) displace(n *node) {
+	for _, g := range s.guests {
+		g.instances = slices.DeleteFunc(g.instances, func(i *instance) bool { return i.node == n })
+	}
+	for _, m := range s.migrations {
+		if m.target == n && m.copying() {
+			s.endMigration(m, virtv1.MigrationFailed)
+		}
+	}
+	wasCordoned := n.cordoned
+	n.cordoned = true
+	s.reconcile()
+	n.cordoned = wasCordoned
+}
+
+func (s *simulation) quickReboot() func() {
+	if n := s.someNode(); n.up {
+		s.boot(n)
+	}
+	return nil
+}
+
+func (s *simulation) remakeNode() func() {
+	n := s.someNode()
+	if record := s.stored.Nodes[n.name]; n.up && record != nil && record.UID == n.uid {
+		n.uid = types.UID(s.name("node-"))
+		s.displace(n)
+		s.noteReturn(n, config.Boot)
+	}
+	return nil
+}
+
+func (s *simulation) drain() func() {
+	n := s.someNode()
+	if n.cordoned {
+		return nil
+	}
+	n.cordoned = true
+	for i := range s.instances() {
+		if i.node != n || s.migrating(i) {
+			continue
+		}
+		refuge := slices.IndexFunc(s.nodes, func(other *node) bool { return other.up && !other.cordoned && s.hasRoom(other, i.size) })
+		if i.guest.migrates && refuge >= 0 {
+			s.migrate(i, s.nodes[refuge], s.name("evacuation-"), nil)
+		} else {
+			s.shutDown(i)
+		}
+	}
+	return func() { s.uncordon(n) }
+}
+
+// uncordon waits until the cordon is on record: one that begins and ends between two ticks leaves no trace.
+func (s *simulation) uncordon(n *node) {
+	if record := s.stored.Nodes[n.name]; record == nil || !record.Cordoned {
+		s.judge.faults++
+		s.after(time.Minute, func() {
+			s.judge.faults--
+			s.uncordon(n)
+		})
+		return
+	}
+	if n.up && s.random.IntN(2) == 0 {
+		s.boot(n)
+	}
+	n.cordoned = false
+	s.changes++
+	s.noteReturn(n, config.Uncordon)
+}
+
+func (s *simulation) fillNode() func() {
+	n, size := s.someNode(), pick[int64](s.random, 20, 40, 60)*gibibyte
+	for size > 0 && !s.hasRoom(n, size) {
+		size -= gibibyte
+	}
+	n.filled += size
+	return func() { n.filled -= size }
+}
+
+func (s *simulation) stopGuest() func() {
+	g := pick(s.random, s.guests...)
+	for _, i := range g.instances {
+		s.shutDown(i)
+	}
+	return raise(&g.stopped)
+}
+
+func (s *simulation) breakJobs() func() {
+	s.jobFault = pick(s.random, jobsAreUnschedulable, jobsDieAtStart)
+	return func() { s.jobFault = jobsRun }
+}
+
+func (s *simulation) outage() func() {
+	s.outageUntil = s.now.Add(between(s.random, 5*time.Second, 4*time.Minute))
+	return nil
+}
+
+func (s *simulation) editSettings() func() {
+	key, value := config.KeyMode, pick(s.random, "paused", "report", "typo")
+	if s.random.IntN(2) == 0 {
+		s.set("method", pick(s.random, "migrate", "migrate-or-restart"))
+		s.set("maxParallel", pick(s.random, "1", "2", "3"))
+		return nil
+	}
+	s.set(key, value)
+	return func() { s.set(key, string(config.Active)) }
+}
+
+func (s *simulation) runByHand() func() {
+	s.startJob(state.TriggerManual)
+	return nil
+}
+
+func (s *simulation) race() func() {
+	s.startRun(nil, state.TriggerManual)
+	return nil
+}
+
+func (s *simulation) resume() func() {
+	st := s.stored.Clone()
+	for _, move := range st.Down {
+		s.forgive(move.ID)
+	}
+	st.Down = nil
+	s.store(st)
+	return nil
+}
+
+// writeAsRelease1 drops the fields that release 1 does not know.
+func (s *simulation) writeAsRelease1() func() {
+	if slices.ContainsFunc(s.nodes, func(n *node) bool { return s.stored.Nodes[n.name] == nil || s.stored.Nodes[n.name].UID != n.uid }) {
+		return nil // Release 1 would miss a Node that was made again.
+	}
+	s.store(s.throughTheCodec(s.stored.Clone(), fixture.RewriteAsRelease1))
+	return nil
+}

@@ -1,0 +1,160 @@
+package simulator
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/fit"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+const (
+	// failoverAfter is how long a guest stays on a dead node, and unschedulableFor how long a migration waits for room.
+	failoverAfter    = 40 * time.Second
+	unschedulableFor = 5 * time.Minute
+	refusal          = "no PriorityClass with name gold was found"
+)
+
+// reconcile does what KubeVirt and the scheduler would have done by now. Nothing in it depends on failback.
+func (c *cluster) reconcile() {
+	for _, g := range c.guests {
+		c.reconcileGuest(g)
+	}
+	c.migrations = slices.DeleteFunc(c.migrations, func(m *migration) bool {
+		aborted := !m.abortsAt.IsZero() && !c.now.Before(m.abortsAt)
+		gone := aborted || !slices.Contains(m.instance.guest.instances, m.instance)
+		if gone {
+			c.changes++
+		}
+		return gone
+	})
+	for _, m := range c.migrations {
+		c.reconcileMigration(m)
+	}
+}
+
+func (c *cluster) reconcileGuest(g *guest) {
+	g.instances = slices.DeleteFunc(g.instances, func(i *instance) bool {
+		if i.node == nil {
+			return g.stopped
+		}
+		diedWithItsNode := !i.node.up && c.now.Sub(i.node.readyChangedAt) >= failoverAfter
+		return diedWithItsNode || i.terminating() && !c.now.Before(i.goneAt)
+	})
+	// A replica set replaces a guest as soon as it is terminating, and a VM only once it has gone.
+	counted := 0
+	for _, i := range g.instances {
+		if g.Kind == names.KindVM || !i.terminating() {
+			counted++
+		}
+	}
+	for ; counted < g.replicas && !g.stopped; counted++ {
+		c.addInstance(g)
+	}
+	for _, i := range g.instances {
+		if i.node == nil && !c.podsRefused {
+			c.schedule(i)
+		}
+		if i.node != nil && i.readyAt.IsZero() && !g.neverReady {
+			i.readyAt = c.now.Add(g.bootTime)
+		}
+	}
+}
+
+func (c *cluster) addInstance(g *guest) {
+	vmi := fixture.Instance(g.owner)
+	vmi.Name, vmi.UID, vmi.CreationTimestamp = cmp.Or(vmi.Name, c.name(vmi.GenerateName)), types.UID(c.name("vmi-")), metav1.NewTime(state.Stamp(c.now))
+	pod := fixture.Launcher(vmi)
+	pod.Name, pod.CreationTimestamp = c.name(pod.GenerateName), vmi.CreationTimestamp
+	pod.UID = types.UID(pod.Name)
+	fixture.MarkRunning(vmi, "", true, c.now)
+	requests := fit.RequestsOf(pod)
+	g.instances = append(g.instances, &instance{guest: g, vmi: vmi, pod: pod, size: requests.Memory().Value()})
+	c.changes++
+}
+
+func (c *cluster) schedule(i *instance) {
+	for _, n := range c.nodes {
+		better := i.node == nil || i.guest.rank(n) > i.guest.rank(i.node)
+		if better && n.up && !n.cordoned && c.hasRoom(n, i.size) {
+			i.node = n
+			c.changes++
+		}
+	}
+}
+
+func (c *cluster) reconcileMigration(m *migration) {
+	if m.object.IsFinal() || !m.abortsAt.IsZero() {
+		return
+	}
+	healthy := m.target.up && m.instance.node.up
+	switch {
+	case m.instance.terminating(), m.endsAt.IsZero() && c.now.Sub(m.object.CreationTimestamp.Time) >= unschedulableFor:
+		c.endMigration(m, virtv1.MigrationFailed)
+	case m.endsAt.IsZero() && healthy && !m.target.cordoned && !c.podsRefused && c.hasRoom(m.target, m.instance.size):
+		m.endsAt, m.object.Status.Phase = c.now.Add(m.instance.guest.copyTime), virtv1.MigrationRunning
+		m.object.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
+			SourceNode: m.instance.node.name, TargetNode: m.target.name, StartTimestamp: new(metav1.NewTime(c.now)),
+		}
+	case m.copying() && healthy && !c.migrationsHang && !c.now.Before(m.endsAt):
+		m.instance.node = m.target
+		c.endMigration(m, virtv1.MigrationSucceeded)
+	}
+}
+
+func (c *cluster) endMigration(m *migration, phase virtv1.VirtualMachineInstanceMigrationPhase) {
+	ended := ptr.Deref(m.object.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
+	ended.EndTimestamp, ended.Completed, ended.Failed = new(metav1.NewTime(c.now)), true, phase == virtv1.MigrationFailed
+	m.object.Status = virtv1.VirtualMachineInstanceMigrationStatus{Phase: phase, MigrationState: &ended}
+	c.changes++
+}
+
+func (c *cluster) migrate(i *instance, target *node, name string, owner labels.Set) {
+	object := fixture.Migration(name, i.vmi.Name)
+	object.UID, object.Labels, object.CreationTimestamp = types.UID(name), owner, metav1.NewTime(state.Stamp(c.now))
+	object.Status.Phase = virtv1.MigrationPending
+	c.migrations = append(c.migrations, &migration{object: object, instance: i, target: target})
+	c.changes++
+}
+
+func (c *cluster) migrating(i *instance) bool {
+	return slices.ContainsFunc(c.migrations, func(m *migration) bool { return m.instance == i && !m.object.IsFinal() })
+}
+
+func (c *cluster) shutDown(i *instance) {
+	if i.node != nil && !i.terminating() {
+		i.goneAt = c.now.Add(i.guest.shutdownTime)
+		c.changes++
+	}
+}
+
+// nextChange returns when time alone will next change the cluster.
+func (c *cluster) nextChange() time.Time {
+	next := c.now.Add(time.Hour)
+	consider := func(times ...time.Time) {
+		for _, t := range times {
+			if t.After(c.now) && t.Before(next) {
+				next = t
+			}
+		}
+	}
+	for i := range c.instances() {
+		consider(i.readyAt, i.goneAt)
+	}
+	for _, n := range c.nodes {
+		consider(n.readyChangedAt.Add(failoverAfter))
+	}
+	for _, m := range c.migrations {
+		consider(m.endsAt, m.abortsAt)
+	}
+	return next
+}

@@ -1,0 +1,78 @@
+package simulator
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// checkReasons is promise 5: `failback status` gives every VM that is away a true reason, and a remedy.
+func (s *simulation) checkReasons() {
+	var rows []plan.Skip
+	for i := range s.instances() {
+		if i.guest.rank(i.node) == len(i.guest.homes) {
+			continue
+		}
+		if rows == nil {
+			view := s.whole()
+			returns.CatchUp(view, s.now)
+			rows = report.TakeSurvey(view, s.now).Away
+		}
+		at := slices.IndexFunc(rows, func(row plan.Skip) bool { return row.Name == i.vmi.Name })
+		if at < 0 || rows[at].Remedy == "" {
+			s.fail("%s is away, with no reason or no remedy", i.vmi.Name)
+			return
+		}
+		s.tally["reason "+string(rows[at].Reason)]++
+		if !s.isTrue(rows[at], i) {
+			s.fail("the reason of %s is false: %s: %s", i.vmi.Name, rows[at].Reason, rows[at].Message)
+		}
+	}
+}
+
+func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
+	g, active := i.guest, s.badSetting == nil && s.parsed.Mode == config.Active
+	switch row.Reason {
+	case plan.OptedOut:
+		return g.optedOut
+	case plan.NotRunning:
+		if i.node == nil {
+			return !s.podsRefused || strings.Contains(row.Message, refusal)
+		}
+		return !i.node.up || i.terminating()
+	case plan.Migrating:
+		return s.migrating(i) || slices.ContainsFunc(s.stored.InFlight, func(move state.Move) bool { return move.Name == row.Name })
+	case plan.NeedsRestart:
+		return !g.migrates && !g.consents && s.parsed.Method == config.Migrate
+	case plan.WouldNotReturn:
+		return !g.migrates && (!g.startsAgain || g.stopped)
+	case plan.Busy:
+		return slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+	case plan.RestartsHalted:
+		return slices.ContainsFunc(s.guests, func(other *guest) bool { return s.wasRestartedAndIsDown(other) })
+	case plan.Paused:
+		return s.parsed.Mode == config.Paused
+	case plan.ReportOnly:
+		return s.parsed.Mode == config.Report
+	case plan.JobFailing:
+		return !s.judge.jobFailedAt.IsZero()
+	case plan.NoReturnOwed: // Its remedy is `failback run`.
+		return active && !(s.job.active() && s.job.trigger == state.TriggerManual)
+	case plan.Queued:
+		stuck := s.job.active() && !s.job.started && s.now.Sub(s.job.createdAt) > 6*time.Minute
+		return active && !stuck && s.mayMove(g)
+	default:
+		return !g.optedOut
+	}
+}
+
+func (s *simulation) wasRestartedAndIsDown(g *guest) bool {
+	onRecord := slices.ContainsFunc(s.stored.Down, func(move state.Move) bool { return move.Subject.Name == g.Name })
+	return onRecord && !g.stopped && slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+}

@@ -1,0 +1,132 @@
+package simulator
+
+import (
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+var inScope = fixture.InScope(fixture.Namespace)
+
+// basics returns a snapshot with no guests.
+func (c *cluster) basics() *snapshot.Snapshot {
+	s := snapshot.NewComplete(names.DefaultNamespace)
+	s.TakenAt, s.Settings, s.SettingsErr, s.State, s.Stored = c.now, c.parsed, c.badSetting, c.stored, c.stored
+	s.Namespaces[inScope.Name] = inScope
+	for _, n := range c.nodes {
+		s.Nodes[n.name] = n.render()
+	}
+	if c.job != nil {
+		s.Job = c.job.render()
+	}
+	return s
+}
+
+// whole returns a snapshot of everything.
+func (c *cluster) whole() *snapshot.Snapshot {
+	s := c.basics()
+	for _, n := range c.nodes {
+		if n.filled > 0 {
+			s.Add(fixture.Pod("filler-"+n.name, n.name, strconv.FormatInt(n.filled, 10)))
+		}
+	}
+	for _, g := range c.guests {
+		s.Add(g.render())
+	}
+	for i := range c.instances() {
+		s.Add(c.renderVMI(i))
+		if i.node != nil {
+			s.Add(i.renderPod(i.pod.Name, i.node))
+		}
+	}
+	for _, m := range c.migrations {
+		s.Add(m.object)
+		if m.copying() {
+			s.Add(m.instance.renderPod(m.object.Name, m.target))
+		}
+	}
+	return s
+}
+
+func status(holds bool) corev1.ConditionStatus {
+	if holds {
+		return corev1.ConditionTrue
+	}
+	return corev1.ConditionFalse
+}
+
+func (n *node) render() *corev1.Node {
+	object := *n.object
+	object.UID, object.Spec.Unschedulable, object.Status.NodeInfo.BootID = n.uid, n.cordoned, strconv.Itoa(n.boots)
+	object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status(n.up), LastTransitionTime: metav1.NewTime(state.Stamp(n.readyChangedAt))}}
+	if n.held {
+		object.Annotations = labels.Set{names.Hold: "repair"}
+	}
+	return &object
+}
+
+func (g *guest) render() metav1.Object {
+	var annotations labels.Set
+	if g.optedOut {
+		annotations = labels.Set{names.Method: string(config.Never)}
+	}
+	if owner, isVM := g.owner.(*virtv1.VirtualMachine); isVM {
+		vm := *owner
+		vm.Annotations = annotations
+		if g.stopped {
+			vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
+		}
+		return &vm
+	}
+	set := *g.owner.(*virtv1.VirtualMachineInstanceReplicaSet)
+	set.Annotations = annotations
+	if g.stopped {
+		set.Spec.Replicas = new(int32(0))
+	}
+	return &set
+}
+
+func (c *cluster) renderVMI(i *instance) *virtv1.VirtualMachineInstance {
+	vmi := *i.vmi
+	vmi.Status.Conditions = slices.Clone(vmi.Status.Conditions)
+	for n, condition := range vmi.Status.Conditions {
+		if condition.Type == virtv1.VirtualMachineInstanceReady {
+			vmi.Status.Conditions[n].Status = status(i.ready(c.now))
+		}
+	}
+	trouble := virtv1.VirtualMachineInstanceCondition{Type: "PodScheduled", Status: corev1.ConditionFalse, Message: "no node has room"}
+	switch {
+	case i.node != nil:
+		vmi.Status.NodeName = i.node.name
+	case c.podsRefused:
+		trouble.Type, trouble.Message = virtv1.VirtualMachineInstanceSynchronized, refusal
+		vmi.Status.Phase, vmi.Status.Conditions = virtv1.Pending, append(vmi.Status.Conditions, trouble)
+	default:
+		vmi.Status.Phase, vmi.Status.Conditions = virtv1.Scheduling, append(vmi.Status.Conditions, trouble)
+	}
+	for _, m := range c.migrations {
+		if m.instance == i && m.object.Status.MigrationState != nil {
+			vmi.Status.MigrationState = m.object.Status.MigrationState
+		}
+	}
+	return &vmi
+}
+
+func (i *instance) renderPod(name string, on *node) *corev1.Pod {
+	pod := *i.pod
+	pod.Name, pod.Spec.NodeName, pod.Status.Phase = name, on.name, corev1.PodRunning
+	if i.terminating() {
+		pod.DeletionTimestamp = new(metav1.NewTime(i.goneAt))
+	}
+	return &pod
+}
