@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -103,8 +104,11 @@ func (s *simulation) powerCut() func() {
 }
 
 func (s *simulation) boot(n *node) {
+	// Two boots between two ticks look like one, which the Ready condition dates.
+	if record := s.stored.Nodes[n.name]; record == nil || record.BootID == strconv.Itoa(n.boots) || n.readyChangedAt.Equal(s.now) {
+		n.bootedAt = s.now
+	}
 	n.boots++
-	n.bootedAt = s.now
 	s.displace(n)
 	s.noteReturn(n, config.Boot)
 }

@@ -225,12 +225,14 @@ func (s *simulation) unfinished() string {
 			if i.node != nil && !i.ready(s.now) {
 				return i.vmi.Name + " is not Ready"
 			}
-			for _, n := range s.nodes {
-				since, wanted := s.judge.wantedSince[want{g, n}]
-				returned := wanted && !since.After(s.judge.returnedAt[n])
-				if returned && g.rank(n) > g.rank(i.node) && s.hasRoom(n, i.size) {
-					return fmt.Sprintf("%s is not home on %s", i.vmi.Name, n.name)
-				}
+			best := slices.IndexFunc(g.homes, func(name string) bool { return s.hasRoom(s.node(name), i.size) })
+			if best < 0 {
+				continue
+			}
+			n := s.node(g.homes[best])
+			since, wanted := s.judge.wantedSince[want{g, n}]
+			if wanted && !since.After(s.judge.returnedAt[n]) && g.rank(n) > g.rank(i.node) {
+				return fmt.Sprintf("%s is not home on %s", i.vmi.Name, n.name)
 			}
 		}
 	}

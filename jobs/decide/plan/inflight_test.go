@@ -6,8 +6,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
@@ -75,5 +77,18 @@ func TestAMoveGoesAloneIfOthersCouldChangeWhereItLands(t *testing.T) {
 			require.Len(t, moves, 1, name)
 			assert.Equal(t, alone, moves[0].Footprint.Alone, "%s, %s", name, moves[0].Method)
 		}
+	}
+}
+
+func TestOnlyItsOwnReplacementStandsForAMoveInFlight(t *testing.T) {
+	for arrival, fits := range map[string]bool{"web": true, "web2": false} {
+		s := siteWith(fixture.VM("x").Memory("30Gi"))
+		s.Add(fixture.VMIRS(arrival).Stamped().RunningOn("a", fixture.Noon).Objects()...)
+		s.State.InFlight = []state.Move{{
+			Trip: state.Trip{Namespace: fixture.Namespace, Name: "web-b", To: "a", Method: state.Restart}, Kind: names.KindVMI, Selector: "app=web",
+			Subject: corev1.ObjectReference{Name: "web", UID: "uid-" + names.KindVMIRS + "-web"}, StartedAt: fixture.Noon,
+			Footprint: state.Footprint{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("40Gi")}},
+		}}
+		assert.Equal(t, fits, len(plan.Make(s, fixture.Noon, plan.Options{}).Moves) == 1, arrival)
 	}
 }

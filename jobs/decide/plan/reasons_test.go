@@ -131,6 +131,7 @@ func TestAVMThatMayNotMove(t *testing.T) {
 		"its node is down":     {vm(), func(s scene) { s.Nodes["b"].Status.Conditions = nil }, plan.NotRunning, "b is down"},
 		"its node is gone":     {vm(), func(s scene) { delete(s.Nodes, "b") }, plan.NotRunning, "b is down"},
 		"a queued migration":   {vm(), func(s scene) { s.Add(fixture.Migration("m", "x")) }, plan.Migrating, "m has not finished"},
+		"its pod is refused":   {vm(), func(s scene) { fixture.MarkRefused(s.vmi, "no PriorityClass") }, plan.NotRunning, "Pending: no PriorityClass"},
 		"aimed by hand":        {vm(), aimedAtB(nil), plan.PinnedByHand, "aimed it at b"},
 		"its pod is unstamped": {vm(), func(s scene) { delete(s.pod.Annotations, names.Evict) }, plan.NotStamped, "virt-launcher-x"},
 		"an old KubeVirt":      {restartable().With(func(s *spec) { s.Domain.Devices.Interfaces = nil }), func(s scene) { s.CannotAim = true }, plan.NeedsRestart, "upgrade KubeVirt"},
@@ -161,8 +162,15 @@ func TestNoVMIsLostToARestart(t *testing.T) {
 			s.KubeVirt = &virtv1.KubeVirt{}
 			s.KubeVirt.Spec.Configuration.EvictionStrategy = new(virtv1.EvictionStrategyExternal)
 		}, plan.EvictionRefused, "External"},
-		"a spent budget": {restartable(), func(s scene) { s.Add(budget("keep", 0)) }, plan.EvictionRefused, "keep"},
-		"two budgets":    {restartable(), func(s scene) { s.Add(budget("one", 1), budget("two", 1)) }, plan.EvictionRefused, "one, two"},
+		"it is not Ready": {restartable(), func(s scene) { fixture.MarkUnready(s.vmi) }, plan.Busy, "is not Ready"},
+		"a sibling is not Ready": {fixture.VMIRS("x").Restartable(), func(s scene) {
+			sibling := fixture.VMIRS("x").RunningOn("a", fixture.Noon).VMI
+			fixture.MarkUnready(sibling)
+			s.Add(sibling)
+		}, plan.Busy, "sibling x-a"},
+		"a restarted VM was not read": {restartable(), func(s scene) { s.State.Down, s.Parts.Down = []state.Move{{}}, snapshot.Part{} }, plan.RestartsHalted, "not read"},
+		"a spent budget":              {restartable(), func(s scene) { s.Add(budget("keep", 0)) }, plan.EvictionRefused, "keep"},
+		"two budgets":                 {restartable(), func(s scene) { s.Add(budget("one", 1), budget("two", 1)) }, plan.EvictionRefused, "one, two"},
 	}.run(t)
 }
 

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	batchv1 "k8s.io/api/batch/v1"
 
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
@@ -29,6 +30,19 @@ func TestSurvey(t *testing.T) {
 		"bad settings":              {fixture.VM("x"), "typo", returned, plan.Stopped, report.Proceed},
 		"too big":                   {fixture.VM("x").Memory("64Gi"), "active", returned, plan.NoRoomAtHome, report.Insufficient},
 		"it never will":             {fixture.VM("x").Bridged(), "active", returned, plan.NeedsRestart, report.NothingToDo},
+		"paused, with no return":    {fixture.VM("x"), "paused", func(*snapshot.Snapshot) {}, plan.Paused, report.NothingToDo},
+		"report, with no return":    {fixture.VM("x"), "report", func(*snapshot.Snapshot) {}, plan.ReportOnly, report.NothingToDo},
+		"during a manual run": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
+			s.Job.Job = &batchv1.Job{Status: batchv1.JobStatus{Ready: new(int32(1))}}
+		}, plan.Queued, report.NothingToDo},
+		"boot-watch is dead": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
+			returned(s)
+			s.State.SucceededAt = fixture.Yesterday
+		}, plan.Stopped, report.Proceed},
+		"the workloads were not read": {fixture.VM("x").Bridged(), "active", func(s *snapshot.Snapshot) {
+			returned(s)
+			s.Parts.Workloads = snapshot.Part{}
+		}, plan.NeedsRestart, report.Wait},
 		"a closed gate": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.State.Nodes["a"].ReturnedAt = fixture.Noon

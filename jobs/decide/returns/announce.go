@@ -60,8 +60,9 @@ func announceReasons(st *state.State, away []plan.Skip) (events []objects.Event)
 	for _, row := range away {
 		key := state.KeyOf(row.Workload.Kind(), row.Namespace, row.Name)
 		reason := st.VMs.Announced[key]
-		// The move itself is the news of a VM that is queued.
-		if reason != string(row.Reason) && row.Reason != plan.Queued && len(events) < mostEvents {
+		// The move itself is the news of a VM that is queued, and a failing Job has an event of its own.
+		worthAnEvent := row.Reason != plan.Queued && row.Reason != plan.JobFailing
+		if reason != string(row.Reason) && worthAnEvent && len(events) < mostEvents {
 			reason = string(row.Reason)
 			events = append(events, objects.Event{About: row.Workload.Subject(), Reason: reason,
 				Message: fmt.Sprintf("%s is on %s, not at home on %s: %s. %s", row.Name, cmp.Or(row.Node, "no node"), row.Home, row.Message, row.Remedy)})

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"os"
 	"testing"
+	"time"
 
 	json "github.com/go-json-experiment/json/v1"
 	"github.com/stretchr/testify/assert"
@@ -99,4 +100,47 @@ func FuzzDecode(f *testing.F) {
 		}
 		assert.Len(t, s.Nodes, 3)
 	})
+}
+
+func TestWhatALaterReleaseHasAddedIsKept(t *testing.T) {
+	const main = `{"version":1,"new":1,"nodes":{"a":{"bootID":"","new":2,"owed":{"events":null,"since":"2030-01-15T12:00:00Z","new":3}}},
+		"backfill":{"new":4},"counts":{"new":5}}`
+	cm := stored(t, main, `{"new":6,"history":{"key":{"new":7}}}`)
+	cm.Data["later.json"] = "8"
+	s, err := state.Decode(cm)
+	require.NoError(t, err)
+	again := s.Origin.DeepCopy()
+	require.NoError(t, s.Clone().Encode(again))
+	assert.JSONEq(t, main, again.Data["state.json"])
+	assert.Equal(t, "8", again.Data["later.json"])
+	s, err = state.Decode(again)
+	require.NoError(t, err)
+	vms, err := json.Marshal(s.VMs)
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"new":6,"history":{"key":{"new":7}}}`, string(vms))
+}
+
+func TestTheBrakesSurviveAWriteByRelease1(t *testing.T) {
+	s, cm := state.New(), &corev1.ConfigMap{}
+	s.MarkDown(state.Move{ID: "down"})
+	s.JobFailures.Count = 3
+	require.NoError(t, s.Encode(cm))
+	cm.Data = stored(t, `{"version":1}`, `{}`).Data
+	after, err := state.Decode(cm)
+	require.NoError(t, err)
+	assert.Equal(t, s.Brakes, after.Brakes)
+}
+
+func TestACloneSharesNothingThatChanges(t *testing.T) {
+	s, err := state.Decode(stored(t, testdata(t, "format-1.json"), testdata(t, "format-1-vms.json")))
+	require.NoError(t, err)
+	before, after := &corev1.ConfigMap{}, &corev1.ConfigMap{}
+	require.NoError(t, s.Encode(before))
+	for _, result := range []state.Result{state.Succeeded, state.Failed} {
+		clone := s.Clone()
+		clone.End(clone.Runs[0], clone.InFlight[0], state.Outcome{Result: result}, fixture.Noon)
+		returns.Observe(clone, fixture.Site().Nodes, nil, fixture.Noon.Add(time.Minute))
+	}
+	require.NoError(t, s.Encode(after))
+	assert.Equal(t, before, after)
 }

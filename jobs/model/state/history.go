@@ -81,7 +81,7 @@ func (h History) Last() time.Time {
 func (h History) Settled(created time.Time) History {
 	cleared := time.Unix(h.Cleared, 0)
 	if age := created.Sub(cleared); h.Cleared != 0 && age >= 0 && age <= restartWithin && h.Last().Before(cleared) {
-		return History{Ends: appendEnd(h.Ends, created), Began: h.Cleared}
+		return History{Ends: appendEnd(h.Ends, created), Began: h.Cleared, Unknown: h.Unknown}
 	}
 	return h
 }
@@ -102,7 +102,7 @@ func (h History) after(move Move, result Result, now time.Time) History {
 		// Bringing several replicas home is one round, and must not double the backoff each time.
 		h.Ends, began = h.Ends[:len(h.Ends)-1], h.Began
 	}
-	return History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed}
+	return History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed, Unknown: h.Unknown}
 }
 
 // Forget drops the history that is too old to matter.

@@ -1,0 +1,187 @@
+package moves_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/action"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+func restartable(name string) *fixture.Guest { return fixture.VM(name).Restartable() }
+
+func TestAGuestThatDoesNotComeBackHaltsAllRestarts(t *testing.T) {
+	for cause, tc := range map[string]struct {
+		spoil func(*virtv1.VirtualMachineInstance)
+		after time.Duration
+	}{
+		"p is not Ready":   {fixture.MarkUnready, 16 * time.Minute},
+		"no PriorityClass": {func(vmi *virtv1.VirtualMachineInstance) { fixture.MarkRefused(vmi, "no PriorityClass") }, time.Minute},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			d := newDriver(t, restartable("p"), restartable("q").Home("c"), restartable("r").Home("c"))
+			d.work(0)
+			require.Len(t, d.requested, 1, "the first restart goes alone")
+			tc.spoil(d.starts(restartable("p"), "a"))
+			d.work(10 * time.Second)
+			require.Empty(t, d.results(), "it may yet come back")
+			d.work(tc.after)
+			assert.ErrorContains(t, d.exit.Err, cause)
+			assert.Equal(t, []string{"MovingHome", "MoveFailed", "RestartsHalted"}, d.events)
+
+			d.newRun("")
+			d.work(24 * time.Hour)
+			assert.Len(t, d.requested, 1, "time alone ends no halt")
+			assert.Contains(t, d.reasons(), "RestartsHalted=2")
+
+			d.starts(restartable("p"), "a")
+			d.newRun("")
+			d.work(0)
+			assert.Len(t, d.requested, 2)
+		})
+	}
+}
+
+func TestRestartsGoTogetherOnceOneHasComeBack(t *testing.T) {
+	d := newDriver(t, restartable("p"), restartable("q"), restartable("r"))
+	d.work(0)
+	d.starts(restartable("p"), "a")
+	d.work(time.Second)
+	assert.Len(t, d.requested, 3)
+}
+
+func TestVMsOfOnePoolAreRestartedOneAtATime(t *testing.T) {
+	d := newDriver(t, restartable("p"), restartable("q"), restartable("r"))
+	for _, vm := range d.s.VMs {
+		vm.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
+	}
+	d.work(0)
+	d.starts(restartable("p"), "a")
+	d.work(time.Second)
+	assert.Len(t, d.requested, 2)
+}
+
+func TestASiblingsArrivalIsNotTheMoves(t *testing.T) {
+	web := fixture.VMIRS("web").Restartable().Replicas(2)
+	d := newDriver(t, web)
+	d.s.Add(web.Away("c").Objects()...)
+	d.work(0)
+	require.Equal(t, "web-b", d.requested[0].Name)
+
+	d.s.VMIs[name("web-c")].Status.NodeName = "a"
+	d.work(time.Second)
+	assert.Empty(t, d.results())
+	fixture.MarkUnready(d.starts(web, "a"))
+	d.work(time.Second)
+	assert.Empty(t, d.results(), "phase Running is not enough")
+	d.starts(web, "a")
+	d.work(time.Second)
+	assert.Equal(t, []string{"web-b succeeded"}, d.results())
+}
+
+func TestAVMThatIsStoppedMeanwhileIsNoFailure(t *testing.T) {
+	d := newDriver(t, restartable("p"))
+	d.work(0)
+	d.s.VMs[name("p")].Spec.RunStrategy = new(virtv1.RunStrategyHalted)
+	d.work(time.Second)
+	assert.Equal(t, []string{"p cancelled"}, d.results())
+	assert.NoError(t, d.exit.Err)
+	assert.Empty(t, d.s.State.Down)
+}
+
+func TestARefusedRequestIsNoFailedMove(t *testing.T) {
+	forbidden := apierrors.NewForbidden(schema.GroupResource{}, "p", errors.New("a policy says no"))
+	for name, tc := range map[string]struct {
+		guest    *fixture.Guest
+		err      error
+		reason   string
+		runFails bool
+	}{
+		"an eviction, for now":  {restartable("p"), apierrors.NewTooManyRequests("not now", 0), "EvictionRefused=1", false},
+		"an eviction, for good": {restartable("p"), forbidden, "EvictionRefused=1", true},
+		"a migration":           {fixture.VM("p"), forbidden, "MigrationRefused=1", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDriver(t, tc.guest)
+			d.s.State.Nodes["a"] = &state.Node{Pending: &state.Return{}}
+			d.requestErr = tc.err
+			d.work(0)
+			assert.Equal(t, []string{"p not-started"}, d.results())
+			assert.Equal(t, tc.runFails, d.exit.Err != nil)
+			assert.Empty(t, d.s.State.Counts.Moves)
+			assert.Empty(t, d.events)
+			assert.Equal(t, tc.reason, d.reasons())
+			assert.Empty(t, plan.Make(d.s, d.now, plan.Triggered(d.s)).Moves, "a return does not try at once")
+			assert.Len(t, plan.Make(d.s, d.now.Add(time.Minute), plan.Triggered(d.s)).Moves, 1, "there is no cooldown")
+		})
+	}
+}
+
+func TestAKillAfterACancelLosesNoBackoff(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.work(0)
+	d.work(16 * time.Minute)
+	require.Len(t, d.cancelled, 1)
+
+	d.s.State = d.cancelled[0]
+	d.newRun("")
+	d.work(time.Minute)
+	assert.Equal(t, []string{"p failed"}, d.results())
+	assert.ErrorContains(t, d.exit.Err, "(moveTimeout), so the migration was cancelled")
+	assert.Equal(t, "CoolingDown=1", d.reasons())
+}
+
+func TestARunEndsBeforeItsJobsDeadline(t *testing.T) {
+	inJob := func(lifetime time.Duration) *driver {
+		d := newDriver(t, fixture.VM("p"))
+		d.s.Job.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: "job", CreationTimestamp: metav1.NewTime(d.now)}}
+		d.s.Job.Spec.ActiveDeadlineSeconds = new(int64(lifetime.Seconds()))
+		d.newRun("job")
+		d.work(0)
+		return d
+	}
+	d := inJob(15 * time.Minute)
+	assert.Empty(t, d.requested, "the move might not end in time")
+	assert.NoError(t, d.exit.Err)
+
+	d = inJob(time.Hour)
+	d.s.Settings.MoveTimeout = 2 * time.Hour
+	d.work(59 * time.Minute)
+	assert.NoError(t, d.exit.Err)
+	assert.Len(t, d.s.State.InFlight, 1, "the next Job takes it over")
+}
+
+func TestNothingIsRequestedAfterASlowWrite(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.before = func(a action.Action) {
+		if _, is := a.(action.Save); is {
+			d.now = d.now.Add(time.Minute)
+		}
+	}
+	d.work(0)
+	assert.Empty(t, d.requested)
+	assert.Contains(t, d.results(), "p not-started")
+}
+
+func TestAMoveIsDroppedIfItNoLongerHolds(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.before = func(a action.Action) {
+		if _, is := a.(action.Recheck); is {
+			d.s.Nodes["a"].Spec.Unschedulable = true
+		}
+	}
+	d.work(0)
+	assert.Empty(t, d.requested)
+	assert.NoError(t, d.exit.Err)
+}
