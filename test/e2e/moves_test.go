@@ -122,11 +122,16 @@ func TestWhatAnEarlierJobLeftInFlightTakesASlot(t *testing.T) {
 func TestReplicasGoOneAtATime(t *testing.T) {
 	s := newSite(t, lab.Settings{"migrationCooldown": "1h"})
 	s.must(s.Taint(s.ctx, "a", repair))
-	s.away(fixture.VMIRS("web").Restartable().Replicas(3))
-	s.until("all run", func() bool { return len(s.places()["web"]) == len("b,b,b") })
+	s.away(fixture.VMIRS("web").Restartable().Replicas(3).Annotate(sim.BootTime, "2s"))
+	ready := func() int {
+		conditions, _ := s.Kubectl(s.ctx, "get", "vmi", "-A", "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
+		return strings.Count(conditions, "True")
+	}
+	s.until("all are Ready", func() bool { return ready() == 3 })
 	s.must(s.Taint(s.ctx, "a", corev1.Taint{Key: repair.Key}))
 	s.Sim.SetTap(&sim.Tap{Before: func(_ *sim.Container, r *http.Request) {
 		if strings.HasSuffix(r.URL.Path, "/eviction") {
+			assert.GreaterOrEqual(t, ready(), 3, "a replica is not Ready yet")
 			places, _ := s.Places(s.ctx)
 			assert.GreaterOrEqual(t, strings.Count(places["web"], "a"), len(s.disturbed()), "the last one is not home yet")
 		}
