@@ -64,7 +64,7 @@ func TestWhatAnOperatorSeesOfAReturn(t *testing.T) {
 	s.reboot("a")
 	s.serveAll()
 	s.serve()
-	assert.ElementsMatch(t, []string{"NoReturnOwed"}, s.events("other"), "a triggered Job serves only the nodes that are owed")
+	assert.ElementsMatch(t, []string{"NoReturnOwed"}, s.events("other"), "a triggered Job serves only the nodes that have returned")
 	assert.ElementsMatch(t, []string{"NeedsRestart"}, s.events("cam"))
 	assert.ElementsMatch(t, []string{"MovingHome", "MovedHome"}, without(s.events("db"), "HomeNotReady"))
 	assert.ElementsMatch(t, []string{"ReturnNoticed", "ReturnProceeding", "MovingHome", "MovedHome", "ReturnServed"}, without(s.events("a"), "ReturnWaiting"))

@@ -8,7 +8,7 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// Event is something that makes a node owed a failback.
+// Event is a way of coming back that makes a return pending.
 type Event string
 
 // The events.
