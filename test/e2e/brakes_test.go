@@ -15,7 +15,7 @@ import (
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
-	"vmfailback.io/failback/test/lab/cmd/lab"
+	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
 )
 

@@ -21,7 +21,7 @@ import (
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/test/fixture"
-	"vmfailback.io/failback/test/lab/cmd/lab"
+	"vmfailback.io/failback/test/lab"
 )
 
 // scene is a generated cluster: guests and plain pods on six nodes in three zones.

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -52,6 +53,8 @@ type restart struct {
 	// overAt is when a replacement was Ready, or someone had said that none is wanted.
 	overAt   time.Time
 	cameBack bool
+	// haltedAt is when failback stored that it had not come back.
+	haltedAt time.Time
 }
 
 func newJudge() judge {
@@ -151,7 +154,8 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 	})
 	for _, r := range s.judge.restarts {
 		overdue := readAt.Sub(r.at) > s.parsed.MoveTimeout+2*staleAtMost
-		if r.overAt.IsZero() && (overdue || !sawOneComeBack) {
+		halted := !r.haltedAt.IsZero() && r.haltedAt.Before(readAt)
+		if r.overAt.IsZero() && (overdue || halted || !sawOneComeBack) {
 			s.fail("%s restarted %s while %s, restarted at %s, is still down", p.name, move.Name, r.guest.Name, r.at.Format(time.TimeOnly))
 		}
 	}
@@ -176,6 +180,11 @@ func (s *simulation) checkSave(changed *state.State) {
 		}
 		if s.judge.noticed[n] > s.judge.returns[n] {
 			s.fail("node %s has returned %d times, but %d returns were noticed", n.name, s.judge.returns[n], s.judge.noticed[n])
+		}
+	}
+	for _, r := range s.judge.restarts {
+		if slices.ContainsFunc(changed.Down, func(move state.Move) bool { return move.ID == r.id }) {
+			r.haltedAt = cmp.Or(r.haltedAt, s.now)
 		}
 	}
 	for _, move := range s.stored.InFlight {

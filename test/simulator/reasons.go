@@ -53,7 +53,7 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.WouldNotReturn:
 		return !g.migrates && (!g.startsAgain || g.stopped)
 	case plan.Busy:
-		return slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		return len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
 	case plan.RestartsHalted:
 		return slices.ContainsFunc(s.guests, func(other *guest) bool { return s.wasRestartedAndIsDown(other) })
 	case plan.Paused:

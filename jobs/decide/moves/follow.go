@@ -150,5 +150,5 @@ func (r *Run) judgeUnseen(move state.Move, now time.Time) progress {
 }
 
 func (r *Run) late(move state.Move, now time.Time) bool {
-	return now.Sub(move.StartedAt) > r.settings.MoveTimeout
+	return r.settings.MoveTimeout > 0 && now.Sub(move.StartedAt) > r.settings.MoveTimeout
 }

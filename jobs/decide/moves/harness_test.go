@@ -28,8 +28,9 @@ type driver struct {
 	now  time.Time
 	run  moves.Run
 	seen action.Observed
-	// requestErr is the answer to every Migrate and Evict.
+	// requestErr is the answer to every Migrate and Evict, and saveErr to every Save.
 	requestErr error
+	saveErr    error
 	// requested holds the moves that were asked for, and cancelled the state as it was stored at each Cancel.
 	requested []state.Move
 	cancelled []*state.State
@@ -69,6 +70,9 @@ func (d *driver) work(after time.Duration) {
 				waits++
 			}
 			d.perform(a)
+			if d.seen.Err != nil {
+				break
+			}
 		}
 	}
 }
@@ -82,7 +86,10 @@ func (d *driver) perform(next action.Action) {
 	case action.AskFilters:
 		d.seen.Pod, d.seen.Allowed = d.s.Pods[a.Pod], true
 	case action.Save:
-		d.s.State, d.seen.State = a.State, a.State
+		d.seen.Err = d.saveErr
+		if d.saveErr == nil {
+			d.s.State, d.seen.State = a.State, a.State
+		}
 	case action.Migrate:
 		d.request(a.Move, func() {
 			m := fixture.Migration(a.Move.ID, a.Move.Name)

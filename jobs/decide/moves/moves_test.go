@@ -15,6 +15,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 )
@@ -184,4 +185,43 @@ func TestAMoveIsDroppedIfItNoLongerHolds(t *testing.T) {
 	d.work(0)
 	assert.Empty(t, d.requested)
 	assert.NoError(t, d.exit.Err)
+}
+
+func TestARunThatMayNotWriteTheStateEnds(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.saveErr = apierrors.NewForbidden(schema.GroupResource{}, names.State, errors.New("no"))
+	for range 6 {
+		d.work(10 * time.Second)
+	}
+	require.NotNil(t, d.exit)
+	assert.ErrorContains(t, d.exit.Err, "forbidden")
+	assert.Empty(t, d.requested)
+}
+
+func TestAVMIThatStillSaysReadyLiftsNoHalt(t *testing.T) {
+	d := newDriver(t, restartable("p"), restartable("q").Home("c"))
+	stale := d.s.VMIs[name("p")]
+	d.work(0)
+	d.s.VMIs[name("p")] = stale
+	d.work(2 * time.Hour)
+	assert.Len(t, d.requested, 1)
+	assert.Contains(t, d.reasons(), "RestartsHalted=1")
+}
+
+func TestATypoInTheSettingsCancelsNothing(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.s.Add(fixture.Config("moveTimeout", "2h"))
+	d.work(0)
+	d.s.Add(fixture.Config("moveTimeuot", "2h"))
+	d.work(30 * time.Minute)
+	assert.Empty(t, d.cancelled)
+}
+
+func TestABriefRefusalAfterASlowShutdownFailsNothing(t *testing.T) {
+	d := newDriver(t, restartable("p"))
+	d.work(0)
+	d.work(time.Minute)
+	fixture.MarkRefused(d.starts(restartable("p"), "a"), "quota")
+	d.work(time.Second)
+	assert.Empty(t, d.results())
 }

@@ -23,6 +23,9 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 	oldPod := s.Pods[snapshot.Name{Namespace: move.Namespace, Name: move.Pod}]
 	oldPodHasEnded := oldPod == nil || objects.PodEnded(oldPod)
 	p := progress{guest: &guest, started: oldPodHasEnded || oldPod.DeletionTimestamp != nil || r.knownStarted(move)}
+	if _, seen := r.refusedSince[move.ID]; !seen || !guest.Refused || !oldPodHasEnded {
+		r.refusedSince[move.ID] = now
+	}
 	switch {
 	case !p.started:
 		return r.judgeUnseen(move, now)
@@ -32,11 +35,11 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 		return p.ends(state.Failed, "it restarted on "+guest.Replacement.Node+" instead")
 	case guest.Stage == recovery.Unwanted:
 		return p.ends(state.Cancelled, guest.Why)
-	case guest.Refused && oldPodHasEnded && now.Sub(move.StartedAt) > refusalLasts:
+	case now.Sub(r.refusedSince[move.ID]) > refusalLasts:
 		return p.ends(state.Failed, "its replacement is refused: "+guest.Why)
 	case r.late(move, now):
 		if guest.Stage == recovery.Untouched && (oldPodHasEnded || oldPod.DeletionTimestamp != nil) {
-			guest.Stage, guest.Why = recovery.Down, "the old guest is still shutting down" // Its VMI has yet to say so.
+			guest.Stage, guest.Why = recovery.Down, recovery.ShuttingDown // Its VMI has yet to say so.
 		}
 		return p.ends(state.Failed, fmt.Sprintf("it was not Ready there after %s (moveTimeout)%s", r.settings.MoveTimeout, text.Because(guest.Why)))
 	}

@@ -47,14 +47,14 @@ const (
 type Run struct {
 	record state.Run
 	stage  stage
-	// settings are the latest that were read, and deadline is when Kubernetes will kill the Job.
+	// settings are the latest good ones, or zero, and deadline is when Kubernetes will kill the Job.
 	settings config.Settings
 	deadline time.Time
 	// closed says that no further move may start. fault is the cause, if that fails the run.
 	closed bool
 	fault  error
-	// workingAt is when the API server last answered well.
-	workingAt time.Time
+	// workingAt is when the API server last answered well, and writesFailingSince is set while only reads work.
+	workingAt, writesFailingSince time.Time
 
 	queue queue
 	// next is the move that is being checked, and then started.
@@ -62,6 +62,8 @@ type Run struct {
 	started state.Move
 	// requests holds what this run knows of the moves that it has stored, by ID.
 	requests map[string]request
+	// refusedSince says for each restart when its replacement was last not seen to be refused.
+	refusedSince map[string]time.Time
 	// unlisted holds unfinished migrations of ours that the state does not list. They still take a slot.
 	unlisted sets.Set[snapshot.Name]
 	// firstFailure describes the first move that failed, and firstRefusal the first that was refused for good.
@@ -72,13 +74,15 @@ type Run struct {
 func NewRun(self names.Identity, jobUID types.UID, trigger state.Trigger, now time.Time) Run {
 	return Run{
 		record:    state.Run{Identity: self, JobUID: jobUID, Trigger: trigger, StartedAt: state.Stamp(now)},
-		workingAt: now, queue: newQueue(), requests: map[string]request{}, unlisted: sets.New[snapshot.Name](),
+		workingAt: now, queue: newQueue(), requests: map[string]request{}, refusedSince: map[string]time.Time{},
+		unlisted: sets.New[snapshot.Name](),
 	}
 }
 
 // Step returns what the run remembers next, and what to do. It changes none of its arguments.
 func Step(r Run, seen action.Observed, now time.Time) (Run, []action.Action) {
 	r.queue, r.requests, r.unlisted = r.queue.clone(), maps.Clone(r.requests), r.unlisted.Clone()
+	r.refusedSince = maps.Clone(r.refusedSince)
 	actions := r.step(seen, now)
 	return r, actions
 }
@@ -104,20 +108,24 @@ func (r *Run) step(seen action.Observed, now time.Time) []action.Action {
 	case rechecking:
 		return r.afterRecheck(seen, now)
 	case storing:
-		r.workingAt = now
+		r.workingAt, r.writesFailingSince = now, time.Time{}
 		return r.request(seen, now)
 	case following:
 		return r.follow(seen, now)
 	case finishing:
 		return r.recordEnd(seen, now)
 	default:
-		r.workingAt = now
+		r.workingAt, r.writesFailingSince = now, time.Time{}
 		return r.choose(seen.State, now)
 	}
 }
 
 func (r *Run) afterError(err error, now time.Time) []action.Action {
 	failingFor := now.Sub(r.workingAt)
+	if r.stage == storing || r.stage == recording {
+		r.writesFailingSince = cmp.Or(r.writesFailingSince, now)
+		failingFor = max(failingFor, now.Sub(r.writesFailingSince))
+	}
 	if r.stage == finishing {
 		if failingFor > refusedFor || errors.Is(err, state.ErrUnusable) {
 			return r.exit(errors.Join(r.fault, err), nil, now)
@@ -157,7 +165,10 @@ func (r *Run) heed(s *snapshot.Snapshot, hasJob bool) error {
 		}
 		r.deadline = s.Job.Deadline()
 	}
-	r.settings, r.record.Mode = s.Settings, cmp.Or(r.record.Mode, s.Settings.Mode)
+	r.record.Mode = cmp.Or(r.record.Mode, s.Settings.Mode)
+	if s.SettingsErr == nil { // A typo must not time out a healthy move.
+		r.settings = s.Settings
+	}
 	if !r.closed && (s.SettingsErr != nil || s.Settings.Mode != config.Active) {
 		r.closed, r.fault = true, s.SettingsErr
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/decide/action"
@@ -87,9 +86,7 @@ func outline(planned plan.Move) state.Move {
 	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint}
 	move.Key, _ = snapshot.HistoryKey(planned.Workload)
 	if vm := planned.Workload.VM; vm != nil && move.Method == state.Restart {
-		if pool := metav1.GetControllerOfNoCopy(vm); pool != nil {
-			move.Pool = pool.UID
-		}
+		move.Pool = objects.PoolOf(vm)
 	}
 	return move
 }

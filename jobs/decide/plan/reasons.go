@@ -49,7 +49,7 @@ var remedies = map[Reason]string{
 	Busy:               "Wait. If this lasts, mend what the message names.",
 	RestartsHalted:     "Get the VM that is down running, or stop or delete it. `failback resume` goes on without it.",
 	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
-	JobFailing:         "Mend what the message names. Boot-watch tries again by itself, and `failback run` at once.",
+	JobFailing:         "Mend what the message names, then run `failback run`.",
 	HomeNotReady:       "Wait, or mend what the message names.",
 	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback set-home`.",
 	NoRoomAtHome:       "Free room at home, or choose another home with `failback set-home`.",

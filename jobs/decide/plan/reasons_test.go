@@ -168,6 +168,13 @@ func TestNoVMIsLostToARestart(t *testing.T) {
 			fixture.MarkUnready(sibling)
 			s.Add(sibling)
 		}, plan.Busy, "sibling x-a"},
+		"a sibling is missing": {fixture.VMIRS("x").Restartable().Replicas(3), nil, plan.Busy, "only 1 of 3"},
+		"a VM of its pool is down": {restartable(), func(s scene) {
+			s.work.VM.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
+			sibling := s.work.VM.DeepCopy()
+			sibling.Name, sibling.Status.Conditions = "y", []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineReady, Status: corev1.ConditionFalse}}
+			s.Add(sibling)
+		}, plan.Busy, "sibling y"},
 		"a restarted VM was not read": {restartable(), func(s scene) { s.State.Down, s.Parts.Down = []state.Move{{}}, snapshot.Part{} }, plan.RestartsHalted, "not read"},
 		"a spent budget":              {restartable(), func(s scene) { s.Add(budget("keep", 0)) }, plan.EvictionRefused, "keep"},
 		"two budgets":                 {restartable(), func(s scene) { s.Add(budget("one", 1), budget("two", 1)) }, plan.EvictionRefused, "one, two"},

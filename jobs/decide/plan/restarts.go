@@ -5,7 +5,6 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/recovery"
-	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
 )
@@ -13,16 +12,11 @@ import (
 // notReady holds a restart back while the workload or another replica is not Ready. Restarting it could
 // leave the owner with no replica, and a guest that is not Ready now gives no sign of having come back.
 func (p *planner) notReady(w *home.Workload) *obstacle {
-	if own := w.Instance(); own.KnownUnready {
+	if w.Instance().KnownUnready {
 		return &obstacle{Busy, "it needs a restart, and is not Ready"}
 	}
-	if _, isReplica := snapshot.HistoryKey(w); !isReplica {
-		return nil
-	}
-	for _, sibling := range p.s.Instances(w.Family()) {
-		if sibling.UID != w.UID && sibling.Live() && !sibling.Ready {
-			return &obstacle{Busy, "it needs a restart, and its sibling " + sibling.Name + " is not Ready"}
-		}
+	if why := recovery.Shortfall(p.s, w.Workload); why != "" {
+		return &obstacle{Busy, "it needs a restart, and " + why}
 	}
 	return nil
 }

@@ -29,6 +29,9 @@ const (
 	Unwanted
 )
 
+// ShuttingDown is the Why of a guest that has yet to stop.
+const ShuttingDown = "the old guest is still shutting down"
+
 // Guest is the state of affairs of one restart.
 type Guest struct {
 	Move  state.Move
@@ -57,6 +60,9 @@ func StillDown(s *snapshot.Snapshot) (down []Guest) {
 		guest := Guest{Move: move, Why: s.Parts.Down.Unknown()}
 		if guest.Why == "" {
 			guest = Of(s, move)
+		}
+		if guest.Stage == Untouched && move.Phase == state.Down { // Its pod was seen to go, whatever its VMI says.
+			guest.Stage, guest.Why = Down, ShuttingDown
 		}
 		if guest.Stage == Down {
 			down = append(down, guest)
@@ -102,7 +108,7 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 	case owner.failure != "":
 		guest.Why, guest.Stuck, guest.Refused = owner.failure, true, true
 	case oldIsStopping:
-		guest.Why = "the old guest is still shutting down"
+		guest.Why = ShuttingDown
 	case owner.startsOnRequestOnly:
 		guest.Stage, guest.Why = Unwanted, "it has been stopped"
 	default:

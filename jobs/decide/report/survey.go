@@ -115,10 +115,12 @@ func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
 		return skip(plan.ReportOnly, "but mode is report")
 	case jobTrouble != "":
 		return skip(plan.JobFailing, "but "+jobTrouble)
-	case refusal.Count > 0 && !s.Job.Active():
-		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
+	case !triggered && refusal.Count > 0:
+		return skip(plan.NoReturnOwed, "but nothing has triggered a move since the last try was refused: "+refusal.Message)
 	case !triggered:
 		return skip(plan.NoReturnOwed, "but nothing has triggered a move: that node has no return pending from a reboot or a drain")
+	case refusal.Count > 0 && !s.Job.Active():
+		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
 	case !s.Job.Active() && BootWatchOverdue(s.Settings, s.State.SucceededAt, v.now):
 		return skip(plan.Stopped, "but boot-watch has not succeeded since "+text.Time(s.State.SucceededAt))
 	}

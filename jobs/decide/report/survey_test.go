@@ -8,6 +8,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
@@ -35,6 +36,9 @@ func TestSurvey(t *testing.T) {
 		"during a manual run": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			s.Job.Job = &batchv1.Job{Status: batchv1.JobStatus{Ready: new(int32(1))}}
 		}, plan.Queued, report.NothingToDo},
+		"refused long ago": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
+			s.State.NoteRefusal(state.KeyOf(names.KindVMI, fixture.Namespace, "x"), "no", fixture.Yesterday)
+		}, plan.NoReturnOwed, report.NothingToDo},
 		"boot-watch is dead": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.State.SucceededAt = fixture.Yesterday

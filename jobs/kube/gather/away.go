@@ -15,6 +15,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
@@ -133,12 +134,24 @@ func (f *awayFilter) listVMs(ctx context.Context) error {
 				Spec placement `json:"spec"`
 			} `json:"template"`
 		}
-		err := decode(vm.Spec, &spec)
+		err := errors.Join(decode(vm.Spec, &spec), f.keepIfDownInAPool(vm))
 		delete(vm.Metadata.Annotations, corev1.LastAppliedConfigAnnotation) // It is as large as all the rest.
 		owner := &listedOwner{vm: vm, ranking: ranker.Rank(spec.Template.Spec.Affinity)}
 		f.note(vm.Metadata.UID, func() { f.owners[vm.Metadata.UID] = owner })
 		return err
 	}))
+}
+
+// keepIfDownInAPool keeps a VM that holds back the restarts of its siblings, wherever it runs.
+func (f *awayFilter) keepIfDownInAPool(body *encoded) error {
+	if objects.PoolOf(&body.Metadata) == "" {
+		return nil
+	}
+	vm, err := decodeVM(body)
+	if err == nil && objects.VMIsDown(vm) {
+		f.add(vm)
+	}
+	return err
 }
 
 func (f *awayFilter) listSets(ctx context.Context) error {
@@ -217,10 +230,17 @@ func (r *reader) keepOwner(owner *listedOwner) error {
 	if owner.vm == nil {
 		return nil
 	}
-	vm := &virtv1.VirtualMachine{ObjectMeta: owner.vm.Metadata.ObjectMeta}
-	if err := errors.Join(decode(owner.vm.Spec, &vm.Spec), decode(owner.vm.Status, &vm.Status)); err != nil {
-		return fmt.Errorf("decoding VM %s: %w", snapshot.NameOf(vm), err)
+	vm, err := decodeVM(owner.vm)
+	if err == nil {
+		r.add(vm)
 	}
-	r.add(vm)
-	return nil
+	return err
+}
+
+func decodeVM(body *encoded) (*virtv1.VirtualMachine, error) {
+	vm := &virtv1.VirtualMachine{ObjectMeta: body.Metadata.ObjectMeta}
+	if err := errors.Join(decode(body.Spec, &vm.Spec), decode(body.Status, &vm.Status)); err != nil {
+		return nil, fmt.Errorf("decoding VM %s: %w", snapshot.NameOf(vm), err)
+	}
+	return vm, nil
 }

@@ -15,6 +15,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -39,6 +40,9 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 	steps := append(r.podsOn(nodes, ""), r.settings, inOrder(r.state, r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only),
 		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
 		func(ctx context.Context) error { return r.storage(ctx, only, nodes) })
+	if w.VM != nil && objects.PoolOf(w.VM) != "" {
+		steps = append(steps, r.pool(w.Namespace, objects.PoolOf(w.VM)))
+	}
 	if w.VMI != nil {
 		steps = append(steps, r.migrations(kube.MigrationsOf(snapshot.NameOf(w)), w))
 	}

@@ -2,10 +2,12 @@ package gather
 
 import (
 	"context"
+	"maps"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -93,5 +95,19 @@ func (r *reader) migrations(q kube.Query, away ...*home.Workload) step {
 				r.add(m)
 			}
 		}))
+	}
+}
+
+// pool rereads the VMs of a pool.
+func (r *reader) pool(namespace string, uid types.UID) step {
+	r.change(func(s *snapshot.Snapshot) {
+		maps.DeleteFunc(s.VMs, func(_ snapshot.Name, vm *virtv1.VirtualMachine) bool { return objects.PoolOf(vm) == uid })
+	})
+	return func(ctx context.Context) error {
+		return kube.EachListed(ctx, r.client.KubeVirt.VirtualMachines(namespace).List, kube.Query{}, func(vm *virtv1.VirtualMachine) {
+			if objects.PoolOf(vm) == uid {
+				r.add(vm)
+			}
+		})
 	}
 }

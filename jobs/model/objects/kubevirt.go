@@ -1,6 +1,11 @@
 package objects
 
-import virtv1 "kubevirt.io/api/core/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+)
 
 // KubeVirtCondition returns a condition of the KubeVirt CR, or the zero value.
 func KubeVirtCondition(kv *virtv1.KubeVirt, kind virtv1.KubeVirtConditionType) virtv1.KubeVirtCondition {
@@ -30,4 +35,19 @@ func VMCondition(vm *virtv1.VirtualMachine, kind virtv1.VirtualMachineConditionT
 		}
 	}
 	return virtv1.VirtualMachineCondition{}
+}
+
+// PoolOf returns the UID of the pool that controls a VM, or "".
+func PoolOf(vm metav1.Object) types.UID {
+	if ref := metav1.GetControllerOfNoCopy(vm); ref != nil && ref.Kind == "VirtualMachinePool" {
+		return ref.UID
+	}
+	return ""
+}
+
+// VMIsDown reports whether a VM is meant to run, and is not Ready.
+func VMIsDown(vm *virtv1.VirtualMachine) bool {
+	strategy, _ := vm.RunStrategy() // An invalid one runs nothing.
+	meantToRun := strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyRerunOnFailure
+	return meantToRun && VMCondition(vm, virtv1.VirtualMachineReady).Status == corev1.ConditionFalse
 }
