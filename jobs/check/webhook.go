@@ -6,12 +6,14 @@ import (
 	"slices"
 	"time"
 
+	certv1 "github.com/cert-manager/cert-manager/pkg/apis/certmanager/v1"
+	certmeta "github.com/cert-manager/cert-manager/pkg/apis/meta/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,22 +22,11 @@ import (
 	"vmfailback.io/failback/jobs/model/text"
 )
 
-var certificates = schema.GroupVersionResource{Group: "cert-manager.io", Version: "v1", Resource: "certificates"}
-
-// certificate is the part of cert-manager's that is judged. Its own API types would grow the webhook's binary.
-type certificate struct {
-	Spec struct {
-		DNSNames []string `json:"dnsNames"`
-	} `json:"spec"`
-	Status struct {
-		Conditions []metav1.Condition `json:"conditions"`
-		NotAfter   time.Time          `json:"notAfter"`
-	} `json:"status"`
-}
+var certificates = certv1.SchemeGroupVersion.WithResource("certificates")
 
 func (k checker) certificate(ctx context.Context) Result {
 	const expiresSoon = 14 * 24 * time.Hour
-	cert, err := kube.GetJSON[certificate](ctx, k.client, kube.Query{Resource: certificates, Namespace: k.client.Namespace}, names.Webhook)
+	cert, err := kube.GetJSON[certv1.Certificate](ctx, k.client, kube.Query{Resource: certificates, Namespace: k.client.Namespace}, names.Webhook)
 	if err != nil {
 		return failed(text.OneLine(err), "Install cert-manager, then run `kubectl apply -k` again.")
 	}
@@ -44,20 +35,26 @@ func (k checker) certificate(ctx context.Context) Result {
 		return unreadable(err)
 	}
 	describe := fmt.Sprintf("See that cert-manager runs, and read `kubectl -n %s describe certificate %s`.", k.client.Namespace, names.Webhook)
-	host, left := fmt.Sprintf("%s.%s.svc", names.Webhook, k.client.Namespace), time.Until(cert.Status.NotAfter)
+	host := fmt.Sprintf("%s.%s.svc", names.Webhook, k.client.Namespace)
+	expiry := ptr.Deref(cert.Status.NotAfter, metav1.Time{}).Time
+	left := time.Until(expiry)
 	switch {
 	case !slices.Contains(cert.Spec.DNSNames, host):
 		return failed("it is not for "+host, "An overlay that changes the namespace must list kustomize/wiring under transformers.")
-	case !slices.ContainsFunc(cert.Status.Conditions, func(c metav1.Condition) bool { return c.Type == "Ready" && c.Status == metav1.ConditionTrue }):
+	case !slices.ContainsFunc(cert.Status.Conditions, saysReady):
 		return failed("it is not Ready", describe)
 	case left <= 0:
-		return failed("it expired at "+text.Time(cert.Status.NotAfter), describe)
+		return failed("it expired at "+text.Time(expiry), describe)
 	case slices.ContainsFunc(hooks.Webhooks, func(w admissionv1.MutatingWebhook) bool { return len(w.ClientConfig.CABundle) == 0 }):
 		return failed("its CA has not been injected into the webhook configuration", "See that cert-manager's cainjector runs.")
 	case left < expiresSoon:
-		return warn("it expires at "+text.Time(cert.Status.NotAfter), describe)
+		return warn("it expires at "+text.Time(expiry), describe)
 	}
-	return ok("it is valid until " + text.Time(cert.Status.NotAfter))
+	return ok("it is valid until " + text.Time(expiry))
+}
+
+func saysReady(c certv1.CertificateCondition) bool {
+	return c.Type == certv1.CertificateConditionReady && c.Status == certmeta.ConditionTrue
 }
 
 // stamping creates a VMI in a dry run, because a webhook that fails open hides its own faults.
