@@ -60,10 +60,10 @@ func TestEveryFormOfAFileGivesTheSamePlan(t *testing.T) {
 	yamlList, err := yaml.JSONToYAML([]byte(asJSON))
 	require.NoError(t, err)
 	crlf := strings.ReplaceAll(asYAML, "\n", "\r\n")
-	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
-		text, err := unicode.UTF16(order, bom).NewEncoder().String(crlf)
+	utf16 := func(order unicode.Endianness, text string) string {
+		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
 		require.NoError(t, err)
-		return text
+		return encoded
 	}
 	items := strings.Split(asJSON, "\n")
 	want := planText(t, site())
@@ -72,7 +72,12 @@ func TestEveryFormOfAFileGivesTheSamePlan(t *testing.T) {
 		"YAML documents": asYAML, "a JSON List": asJSON, "a YAML List": string(yamlList), "a kubectl dump": kubectlDump(t, ""),
 		"a JSON stream": strings.ReplaceAll(strings.Join(items[1:len(items)-2], "\n"), "},\n", "}\n"),
 		"CRLF":          crlf, "a BOM": "\ufeff" + asJSON, "empty documents": "---\n# note\n---\n" + asYAML + "---\n",
-		"UTF-16 from PowerShell": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"YAML from PowerShell 5":             utf16(unicode.LittleEndian, asYAML),
+		"JSON from PowerShell 5":             utf16(unicode.LittleEndian, asJSON),
+		"UTF-16BE":                           utf16(unicode.BigEndian, asYAML),
+		"a BOM and CRLF":                     "\ufeff" + crlf,
+		"joined files with a BOM each":       "\ufeff" + strings.ReplaceAll(kubectlDump(t, ""), "---\n", "---\n\ufeff"),
+		"a comment in Windows-1252":          "# caf\xe9\n" + asYAML,
 		"times as YAML libraries write them": strings.ReplaceAll(asYAML, "T12:00:00Z", " 12:00:00+00:00"),
 		"unknown kinds":                      asYAML + "---\n{apiVersion: example.io/v1, kind: Node, metadata: {name: a}, spec: 7}\n",
 	} {
@@ -107,7 +112,7 @@ func TestABadFileNamesTheCause(t *testing.T) {
 	asYAML, asJSON := written(t, site())
 	for cause, text := range map[string]string{
 		"lacks objects":               "",
-		"not text":                    "\x1f\x8b\x08\x00\x00",
+		"control characters":          "\x1f\x8b\x08\x00\x00",
 		"not a Kubernetes object":     "NAME STATUS\na Ready\n",
 		"not valid YAML or JSON":      asJSON[:len(asJSON)/2],
 		"put a line with ---":         "kind: List\nitems: []\nkind: List\nitems: []\n",

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -31,15 +31,14 @@ var ErrTooLarge = errors.New("it is larger than 1 GiB; `failback snapshot` write
 // Read parses the output of `failback snapshot`, or of `kubectl get` as YAML or JSON. It refuses a
 // file that lacks a kind the plan needs, and returns a warning for each kind it had to do without.
 func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
-	data, err := io.ReadAll(io.LimitReader(in, MaxFileBytes+1))
+	// PowerShell redirects output as UTF-16 or UTF-8, with a byte order mark.
+	text := transform.NewReader(in, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	data, err := io.ReadAll(io.LimitReader(text, MaxFileBytes+1))
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(data) > MaxFileBytes {
 		return nil, nil, ErrTooLarge
-	}
-	if data, err = toUTF8(data); err != nil {
-		return nil, nil, err
 	}
 	f := &file{s: snapshot.NewComplete(names.DefaultNamespace), seen: sets.New[schema.GroupKind]()}
 	if err := f.documents(data); err != nil {
@@ -51,35 +50,6 @@ func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
 		}
 	}
 	return f.s, append(warnings, f.checkEdits()...), nil
-}
-
-// toUTF8 undoes what Windows does to redirected output.
-func toUTF8(data []byte) ([]byte, error) {
-	var err error
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	}
-	if err != nil || bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("it is not text; give the output of `failback snapshot` or `kubectl get -o yaml`, uncompressed")
-	}
-	if !utf8.Valid(data) {
-		// A legacy code page can only have touched free text: names, labels and keys are ASCII.
-		data = bytes.ToValidUTF8(data, []byte("?"))
-	}
-	// Joined files have a byte order mark at each seam.
-	for from, to := range map[string]string{"\ufeff": "", "\r\n": "\n"} {
-		if bytes.Contains(data, []byte(from)) {
-			data = bytes.ReplaceAll(data, []byte(from), []byte(to))
-		}
-	}
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	}
-	return data, nil
 }
 
 type file struct {
