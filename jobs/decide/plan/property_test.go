@@ -133,8 +133,80 @@ func planOf(objects []metav1.Object) plan.Plan {
 // number reads the index that a generated name starts with.
 func number(name string) int { return int(name[0] - '0') }
 
-func TestEveryAwayVMAppearsOnce(t *testing.T) {
+// checkMoves is rapid.Check for a property that holds trivially if nothing moves. The property
+// returns the moves that it judged, and a fair share of the cases must have had some.
+func checkMoves(t *testing.T, property func(*rapid.T) []plan.Move) {
+	t.Helper()
+	cases, withMoves := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
+		cases++
+		if moves := property(t); len(moves) > 0 {
+			withMoves++
+		}
+	})
+	require.GreaterOrEqual(t, withMoves, cases/20, "too few of %d cases had a move to judge", cases)
+}
+
+func (m model) consentsToRestart(g modelGuest) bool {
+	return g.Method == "migrate-or-restart" || g.Method == "" && m.Restarts
+}
+
+func (g modelGuest) comesBack() bool {
+	return g.Kind == names.KindVMIRS || g.Kind == names.KindVM && !g.Manual
+}
+
+// mustMove reports whether a guest has a better home beyond doubt, whatever the order of the given moves.
+func (m model) mustMove(i int, moves []plan.Move) bool {
+	g := m.Guests[i]
+	free := g.Method != "never" && !g.Leaving && m.Nodes[g.Node].Trouble != "down"
+	hasMethod := !g.Bridged || m.consentsToRestart(g) && g.comesBack()
+	if !free || !hasMethod {
+		return false
+	}
+	for node, weight := range g.Weights {
+		sureToLand := !g.Bridged || g.clearlyPrefers(node)
+		if weight > g.Weights[g.Node] && sureToLand && m.surelyTakes(node, i, moves) {
+			return true
+		}
+	}
+	return false
+}
+
+// clearlyPrefers reports whether every other node has at most half of this one's weight.
+func (g modelGuest) clearlyPrefers(node int) bool {
+	others := slices.Delete(slices.Clone(g.Weights), node, node+1)
+	return 2*slices.Max(others) <= g.Weights[node]
+}
+
+// surelyTakes counts the guests that leave the node as well as those that arrive.
+func (m model) surelyTakes(node, i int, moves []plan.Move) bool {
+	used := m.Guests[i].GiB
+	for j, other := range m.Guests {
+		arrives := slices.ContainsFunc(moves, func(move plan.Move) bool { return number(move.Name) == j && number(move.To) == node })
+		if other.Node != node && !arrives {
+			continue
+		}
+		if other.Avoids == i || m.Guests[i].Avoids == j {
+			return false
+		}
+		used += other.GiB
+	}
+	return m.Nodes[node].Trouble == "" && used <= m.Nodes[node].GiB
+}
+
+func TestNoVMWithAClearWayHomeIsLeftBehind(t *testing.T) {
+	checkMoves(t, func(t *rapid.T) []plan.Move {
+		m := drawModel(t)
+		p := planOf(m.objects())
+		for _, skip := range p.Skips {
+			require.False(t, m.mustMove(number(skip.Name), p.Moves), "%s is left behind: %s", skip.Name, skip.Message)
+		}
+		return p.Moves
+	})
+}
+
+func TestEveryAwayVMAppearsOnce(t *testing.T) {
+	checkMoves(t, func(t *rapid.T) []plan.Move {
 		m := drawModel(t)
 		var away, planned []int
 		for i, g := range m.Guests {
@@ -151,13 +223,15 @@ func TestEveryAwayVMAppearsOnce(t *testing.T) {
 			planned = append(planned, number(skip.Name))
 		}
 		require.ElementsMatch(t, away, planned)
+		return p.Moves
 	})
 }
 
 func TestEveryMoveFitsAndOvercommitsNoNode(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkMoves(t, func(t *rapid.T) []plan.Move {
 		m := drawModel(t)
-		for _, move := range planOf(m.objects()).Moves {
+		moves := planOf(m.objects()).Moves
+		for _, move := range moves {
 			i, to := number(move.Name), number(move.To)
 			require.Empty(t, m.Nodes[to].Trouble)
 			used := m.Guests[i].GiB
@@ -170,43 +244,48 @@ func TestEveryMoveFitsAndOvercommitsNoNode(t *testing.T) {
 			require.LessOrEqual(t, used, m.Nodes[to].GiB)
 			m.Guests[i].Node = to
 		}
+		return moves
 	})
 }
 
 func TestARestartHasConsentAndAWayBack(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkMoves(t, func(t *rapid.T) (restarts []plan.Move) {
 		m := drawModel(t)
 		for _, move := range planOf(m.objects()).Moves {
 			g := m.Guests[number(move.Name)]
 			require.NotEqual(t, "never", g.Method)
 			require.Equal(t, g.Bridged, move.Method == state.Restart)
 			if g.Bridged {
-				require.True(t, g.Method == "migrate-or-restart" || g.Method == "" && m.Restarts, "no consent")
-				require.True(t, g.Kind == names.KindVMIRS || g.Kind == names.KindVM && !g.Manual, "it would not return")
+				require.True(t, m.consentsToRestart(g), "no consent")
+				require.True(t, g.comesBack(), "it would not return")
+				restarts = append(restarts, move)
 			}
 		}
+		return restarts
 	})
 }
 
 func TestInputOrderDoesNotMatter(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkMoves(t, func(t *rapid.T) []plan.Move {
 		objects := drawModel(t).objects()
-		first, err := json.Marshal(planOf(objects))
+		p := planOf(objects)
+		first, err := json.Marshal(p)
 		require.NoError(t, err)
 		second, err := json.Marshal(planOf(rapid.Permutation(objects).Draw(t, "order")))
 		require.NoError(t, err)
 		require.JSONEq(t, string(first), string(second))
+		return p.Moves
 	})
 }
 
 // No cooldown is recorded here, so it is the plan alone that comes to rest.
 func TestPlansComeToRestAndNoVMGoesBack(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkMoves(t, func(t *rapid.T) (made []plan.Move) {
 		m := drawModel(t)
 		for round := 0; ; round++ {
 			moves := planOf(m.objects()).Moves
 			if len(moves) == 0 {
-				return
+				break
 			}
 			require.Less(t, round, len(m.Guests)*len(m.Nodes))
 			for _, move := range moves {
@@ -214,6 +293,11 @@ func TestPlansComeToRestAndNoVMGoesBack(t *testing.T) {
 				require.Greater(t, g.Weights[number(move.To)], g.Weights[g.Node])
 				g.Node = number(move.To)
 			}
+			made = append(made, moves...)
 		}
+		for i := range m.Guests {
+			require.False(t, m.mustMove(i, nil), "the plans came to rest while %d could move", i)
+		}
+		return made
 	})
 }
