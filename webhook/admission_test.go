@@ -23,8 +23,9 @@ import (
 const stamped = `"descheduler.alpha.kubernetes.io/evict":"true","vmfailback.io/stamped":"true"`
 
 func post(handler http.Handler, body string) *httptest.ResponseRecorder {
-	recorder := httptest.NewRecorder()
-	handler.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)))
+	recorder, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
+	request.Header.Set("Content-Type", "application/json")
+	handler.ServeHTTP(recorder, request)
 	return recorder
 }
 
@@ -82,11 +83,27 @@ func TestAnOptOutOnAVMsVMIGetsAWarning(t *testing.T) {
 	assert.Len(t, review(t, stampHandler(scopeOf(true, true)), names.KindVMI, object, "null").Warnings, 1)
 }
 
-func TestWhatIsNoReviewIsRefused(t *testing.T) {
-	huge := `{"request":{"uid":"1","name":"` + strings.Repeat("x", maxBodyBytes) + `"}}`
-	for _, body := range []string{"", "{}", "[", huge} {
-		assert.Equal(t, http.StatusBadRequest, post(stampHandler(scopeOf(true, true)), body).Code)
+func TestABackfillsOwnEditIsLeftAlone(t *testing.T) {
+	for manager, patched := range map[string]bool{stamp.FieldManager: false, "kubectl": true} {
+		body := fmt.Sprintf(`{"request":{"uid":"1","kind":{"kind":%q},"object":{"metadata":{}},"options":{"fieldManager":%q}}}`, names.KindVMI, manager)
+		answer := post(stampHandler(scopeOf(true, true)), body).Body.String()
+		assert.Equal(t, patched, strings.Contains(answer, `"patch":`), manager)
 	}
+}
+
+// The API server takes an answer without its request's UID for a failed call, and ignores it.
+func TestAnUnreadableReviewDeniesNoRequest(t *testing.T) {
+	huge := `{"request":{"uid":"1","name":"` + strings.Repeat("x", 7<<20) + `"}}`
+	for _, body := range []string{"", "[", `{"request":{"uid":"1","kind":7}}`, huge} {
+		var answer admissionv1.AdmissionReview
+		require.NoError(t, json.Unmarshal(post(stampHandler(scopeOf(true, true)), body).Body.Bytes(), &answer))
+		assert.Empty(t, answer.Response.UID)
+	}
+}
+
+func TestAPanicFailsTheCallAndIsNoDenial(t *testing.T) {
+	broken := stampHandler(func(context.Context, string) (bool, bool) { panic("a fault") })
+	assert.Panics(t, func() { review(t, broken, names.KindVMI, `{"metadata":{}}`, "null") })
 }
 
 func TestAnEditIsRefusedOnlyIfItAddsAFault(t *testing.T) {

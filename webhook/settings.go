@@ -6,10 +6,11 @@ import (
 	"net/http"
 	"slices"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 )
@@ -17,14 +18,20 @@ import (
 // settingsHandler refuses an edit of failback-config that adds a fault. One that is already there
 // only gets a warning, so that it never stands in the way of `failback pause` or of another repair.
 func settingsHandler(namespace string) http.Handler {
-	return admit(func(_ context.Context, r *request[corev1.ConfigMap, corev1.ConfigMap]) admissionv1.AdmissionResponse {
-		if r.Namespace != namespace || r.Object.Name != names.Config {
-			return admissionv1.AdmissionResponse{Allowed: true}
+	return failingOpen(func(_ context.Context, r admission.Request) admission.Response {
+		var edited, old corev1.ConfigMap
+		err := kube.Unmarshal(r.Object.Raw, &edited)
+		if len(r.OldObject.Raw) > 0 {
+			err = errors.Join(err, kube.Unmarshal(r.OldObject.Raw, &old))
 		}
-		before := problemsOf(&r.OldObject)
+		areSettings := err == nil && r.Namespace == namespace && edited.Name == names.Config
+		if !areSettings {
+			return admission.Allowed("")
+		}
+		before := problemsOf(&old)
 		var added config.Problems
 		var warnings []string
-		for _, problem := range problemsOf(&r.Object) {
+		for _, problem := range problemsOf(&edited) {
 			if slices.Contains(before, problem) {
 				warnings = append(warnings, "no VM moves until this is mended: "+problem.Error())
 			} else {
@@ -32,9 +39,11 @@ func settingsHandler(namespace string) http.Handler {
 			}
 		}
 		if len(added) == 0 {
-			return admissionv1.AdmissionResponse{Allowed: true, Warnings: warnings}
+			return admission.Allowed("").WithWarnings(warnings...)
 		}
-		return admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusBadRequest, Reason: metav1.StatusReasonBadRequest, Message: added.Error()}}
+		refusal := admission.Errored(http.StatusBadRequest, added)
+		refusal.Result.Reason = metav1.StatusReasonBadRequest
+		return refusal
 	})
 }
 
