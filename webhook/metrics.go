@@ -19,7 +19,7 @@ var (
 	toHome         = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
 	returnsPending = prometheus.NewDesc("failback_returns_owed", "Nodes whose return is pending.", nil, nil)
 	lastSuccess    = prometheus.NewDesc("failback_boot_watch_last_success_timestamp_seconds", "When boot-watch last succeeded, or 0.", nil, nil)
-	nextDue        = prometheus.NewDesc("failback_boot_watch_next_due_timestamp_seconds", "The first tick after the last success, or 0.", nil, nil)
+	nextDue        = prometheus.NewDesc("failback_boot_watch_next_due_timestamp_seconds", "The tick at which boot-watch must next succeed, or 0.", nil, nil)
 	restartsHalted = prometheus.NewDesc("failback_restarts_halted", "VMs that failback restarted, and that are still down.", nil, nil)
 	jobFailing     = prometheus.NewDesc("failback_job_failing", "Jobs in a row that could not start, or died.", nil, nil)
 	settingsValid  = prometheus.NewDesc("failback_settings_valid", "1 if failback-config is good, else 0.", nil, nil)
@@ -71,17 +71,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge(settingsValid, valid)
 
 	st := m.cluster.state.Load()
+	timestamp(nextDue, bootWatchDue(m.cluster.settings.Load(), st, m.cluster.cronJob.Load()))
 	if st == nil {
 		timestamp(lastSuccess, time.Time{})
-		timestamp(nextDue, time.Time{})
 		return
 	}
-	due := st.SucceededAt
-	if settings := m.cluster.settings.Load(); settings != nil && !due.IsZero() {
-		due = settings.NextTick(due)
-	}
 	timestamp(lastSuccess, st.SucceededAt)
-	timestamp(nextDue, due)
 	gauge(returnsPending, float64(st.Pending))
 	gauge(restartsHalted, float64(st.Down))
 	gauge(jobFailing, float64(st.JobFailures))
