@@ -35,7 +35,8 @@ lint: ## Run go vet and golangci-lint on both modules
 	$(GOLANGCI_LINT) run
 	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
 
-test: unit ## Run the unit tests, then the tests in the lab
+test: unit ## Run the unit tests, then the alerts in promtool, then the tests in the lab
+	go test -count=1 -timeout=30m ./test/alerts
 	@$(lab) prepare
 	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
 

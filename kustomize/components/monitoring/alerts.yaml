@@ -11,12 +11,16 @@ spec:
   - name: failback
     rules:
     - alert: FailbackBootWatchDead
-      expr: time() > max(failback_boot_watch_next_due_timestamp_seconds) or absent(failback_boot_watch_next_due_timestamp_seconds)
+      # Every tick is overdue until its pod has run, and scrapes can fall in that gap each time: hence the five minutes.
+      # Lateness is taken at the scrape, so the age of a sample adds nothing.
+      expr: |-
+        min(timestamp(failback_boot_watch_next_due_timestamp_seconds) - failback_boot_watch_next_due_timestamp_seconds) > 5 * 60
+        or absent(failback_boot_watch_next_due_timestamp_seconds)
       for: 15m
       labels: {severity: warning}
       annotations:
-        summary: Boot-watch has missed its schedule, so no VM will come home.
-        description: Run `failback check`.
+        summary: Boot-watch has missed its schedule, or the webhook that reports on it is not scraped.
+        description: No VM comes home without boot-watch. Run `failback check`.
     - alert: FailbackVMAwayTooLong
       expr: max by (reason) (failback_vms_away{reason!~"OptedOut|PinnedByHand"}) > 0
       for: 24h
@@ -30,6 +34,21 @@ spec:
       annotations:
         summary: A move ({{ $labels.method }}) failed in the last hour.
         description: "`failback history` says why."
+    - alert: FailbackRestartsHalted
+      expr: max(failback_restarts_halted) > 0
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: VMs that failback restarted are still down ({{ $value }}), so it restarts no other.
+        description: "`failback status` names them. Get each running, stop or delete it, or run `failback resume`."
+    - alert: FailbackJobFailing
+      # One death is retried at once.
+      expr: max(failback_job_failing) > 1
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} Jobs in a row could not start or died, so no VM comes home."
+        description: "`failback status` has the cause."
     - alert: FailbackCertificateExpiring
       expr: min(failback_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
       for: 1h
