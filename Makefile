@@ -53,8 +53,8 @@ fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' jobs webhook | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
 
-bench: ## Measure failback beside its peers; ROWS=a,b picks rows
-	@go run ./test/bench -rows '$(ROWS)'
+bench: ## Measure failback beside its peers; ROWS=a,b picks rows, and BESIDE=DIR adds another source tree's build
+	@go run ./test/bench -rows '$(ROWS)' -beside '$(BESIDE)'
 
 demo: ## Lose a node in the lab, and watch its VMs come home
 	@$(lab) demo

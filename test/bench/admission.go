@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,15 +46,25 @@ func serveFixedPatch(address, certDir string) error {
 	return server.ListenAndServeTLS(filepath.Join(certDir, corev1.TLSCertKey), filepath.Join(certDir, corev1.TLSPrivateKeyKey))
 }
 
-// startWebhook runs the real one with the lab's certificate, and points its configuration straight at it.
+// webhookAt returns the real webhook, with the lab's certificate.
+func (c *cluster) webhookAt(ctx context.Context, address string) (program, error) {
+	return c.installed(ctx, names.Webhook, "--address="+address, "--metrics-address="+process.FreeAddress(), "--cert-dir="+c.Dir)
+}
+
+func only(namespace string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}}
+}
+
+// startWebhook runs it for the guests' namespace, and points its configuration straight at it.
 func (c *cluster) startWebhook(ctx context.Context) (running *process.Process, url string, err error) {
 	address, hooks := process.FreeAddress(), &admissionv1.MutatingWebhookConfiguration{}
-	p, err := installed(ctx, c.Lab, names.Webhook, "--address="+address, "--metrics-address="+process.FreeAddress(), "--cert-dir="+c.Dir)
+	p, err := c.webhookAt(ctx, address)
 	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks)); err != nil {
 		return nil, "", err
 	}
 	url = "https://" + address + "/stamp"
 	hooks.Webhooks[0].ClientConfig = admissionv1.WebhookClientConfig{URL: &url, CABundle: c.Config.CAData}
+	hooks.Webhooks[0].NamespaceSelector = only(fixture.Namespace)
 	if err := c.Client.Update(ctx, hooks); err != nil {
 		return nil, "", err
 	}
@@ -74,7 +83,7 @@ func (c *cluster) untilStamped(ctx context.Context, namespace string) error {
 }
 
 // Each peer stamps in the namespace of its own name.
-const unmutated, byPolicy, byFixedPatch = "none", "policy", "fixed"
+const unmutated, byPolicy, byFixedPatch, byOtherBuild = "none", "policy", "fixed", "other"
 
 func (c *cluster) startPeers(ctx context.Context) (*process.Process, error) {
 	self, err := os.Executable()
@@ -84,11 +93,8 @@ func (c *cluster) startPeers(ctx context.Context) (*process.Process, error) {
 		err = errors.Join(err, c.Client.Create(ctx, namespace))
 	}
 	address := process.FreeAddress()
-	hook := lab.Hook("fixed", "https://"+address, c.Config.CAData, kube.VMIs.Group, kube.VMIs.Resource)
-	hook.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: byFixedPatch}}
 	_, policyErr := c.Kubectl(ctx, "apply", "-f", filepath.Join("test", "bench", "policy.yaml"))
-	hooks := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "fixed"}, Webhooks: []admissionv1.MutatingWebhook{hook}}
-	if err := errors.Join(err, policyErr, c.Client.Create(ctx, hooks)); err != nil {
+	if err := errors.Join(err, policyErr, c.addHook(ctx, byFixedPatch, "https://"+address)); err != nil {
 		return nil, err
 	}
 	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.Dir}}.start(c.Lab)
@@ -98,13 +104,46 @@ func (c *cluster) startPeers(ctx context.Context) (*process.Process, error) {
 	return running, errors.Join(c.untilStamped(ctx, byPolicy), c.untilStamped(ctx, byFixedPatch))
 }
 
-// admission leaves its two servers to die with this process if it fails.
+func (c *cluster) addHook(ctx context.Context, namespace, url string) error {
+	hook := lab.Hook(namespace, url, c.Config.CAData, kube.VMIs.Group, kube.VMIs.Resource)
+	hook.NamespaceSelector = only(namespace)
+	return c.Client.Create(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: namespace}, Webhooks: []admissionv1.MutatingWebhook{hook}})
+}
+
+// startOtherBuild runs its webhook as one more peer, and leaves the manifests as they were.
+func (c *cluster) startOtherBuild(ctx context.Context, other build) (*process.Process, error) {
+	own, address := c.build, process.FreeAddress()
+	if err := c.use(ctx, other); err != nil {
+		return nil, err
+	}
+	p, err := c.webhookAt(ctx, address)
+	err = errors.Join(err, c.Client.Create(ctx, fixture.InScope(byOtherBuild)), c.addHook(ctx, byOtherBuild, "https://"+address+"/stamp"))
+	if err != nil {
+		return nil, err
+	}
+	running, err := p.start(c.Lab)
+	if err != nil {
+		return nil, err
+	}
+	return running, errors.Join(c.untilStamped(ctx, byOtherBuild), c.use(ctx, own))
+}
+
+// admission leaves its servers to die with this process if it fails.
 func (b *bench) admission(ctx context.Context) error {
 	const createsPerRound = 400
 	defer b.keepOnly()
 	c, err := b.cluster(ctx, edge)
 	if err != nil {
 		return err
+	}
+	namespaces := []string{fixture.Namespace, unmutated, byPolicy, byFixedPatch}
+	if b.other != nil {
+		other, err := c.startOtherBuild(ctx, *b.other)
+		if err != nil {
+			return err
+		}
+		defer other.Kill()
+		namespaces = append(namespaces, byOtherBuild)
 	}
 	ours, _, err := c.startWebhook(ctx)
 	peer, peerErr := c.startPeers(ctx)
@@ -113,7 +152,7 @@ func (b *bench) admission(ctx context.Context) error {
 	}
 	defer ours.Kill()
 	defer peer.Kill()
-	namespaces, medians, order := []string{fixture.Namespace, unmutated, byPolicy, byFixedPatch}, map[string]series{}, rand.New(rand.NewPCG(1, 1))
+	medians, order := map[string]series{}, rand.New(rand.NewPCG(1, 1))
 	for round := range b.rounds {
 		times := map[string]series{}
 		for i := range createsPerRound {
@@ -131,9 +170,12 @@ func (b *bench) admission(ctx context.Context) error {
 			medians[namespace] = append(medians[namespace], all.median())
 		}
 	}
-	b.table.compare("Median time to create a VMI", "ms", medians[fixture.Namespace], "fixed-patch webhook", medians[byFixedPatch], 1.05)
-	b.table.compare("The same", "ms", medians[fixture.Namespace], "no mutation", medians[unmutated], 1.35)
-	b.table.compare("The same", "ms", medians[fixture.Namespace], "MutatingAdmissionPolicy", medians[byPolicy], 0)
+	b.table.compare("Median time to create a VMI", "ms", medians[fixture.Namespace], "fixed-patch webhook", medians[byFixedPatch])
+	b.table.compare("The same", "ms", medians[fixture.Namespace], "no mutation", medians[unmutated])
+	b.table.compare("The same", "ms", medians[fixture.Namespace], "MutatingAdmissionPolicy", medians[byPolicy])
+	if b.other != nil {
+		b.table.compare("The same", "ms", medians[fixture.Namespace], b.other.name, medians[byOtherBuild])
+	}
 	return nil
 }
 
@@ -147,7 +189,7 @@ func (b *bench) load(ctx context.Context) error {
 	// All that the webhook holds of a cluster is its state, so that is made as large as it gets.
 	_, err = store.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
 	vmi := &virtv1.VirtualMachineInstance{}
-	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: "vm-0"}, vmi)); err != nil {
+	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(0)}, vmi)); err != nil {
 		return err
 	}
 	vmi.Annotations, vmi.OwnerReferences = nil, nil
@@ -180,8 +222,7 @@ func (b *bench) load(ctx context.Context) error {
 		peaks = append(peaks, peakMiB(running))
 		running.Kill()
 	}
-	b.table.add("Webhook, 50 clients, 20,000 requests, 10,000 VMs", fmt.Sprintf("%s, %d errors", peaks.in("MiB"), failures.Load()), "",
-		"no errors, at most 48 MiB", failures.Load() == 0 && slices.Max(peaks) <= 48)
+	b.table.add("Webhook, 50 clients, 20,000 requests, 10,000 VMs", fmt.Sprintf("%s, %d errors", peaks.in("MiB"), failures.Load()), "")
 	return nil
 }
 

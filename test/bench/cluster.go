@@ -12,6 +12,8 @@ import (
 	"vmfailback.io/failback/test/lab"
 )
 
+const maxParallel = 5
+
 // size describes a cluster. The VMs that are away are those of its first few nodes, which have just returned.
 type size struct{ nodes, vms, away int }
 
@@ -31,6 +33,8 @@ func (s size) String() string {
 
 func nodeName(i int) string { return fmt.Sprintf("node-%03d", i) }
 
+func vmName(i int) string { return fmt.Sprint("vm-", i) }
+
 // place returns a VM's first and second choice, and whether it has failed over to the second.
 func (s size) place(vm int) (home, second string, away bool) {
 	first, round := vm%s.nodes, vm/s.nodes
@@ -45,7 +49,9 @@ func (s size) place(vm int) (home, second string, away bool) {
 type cluster struct {
 	*lab.Lab
 	size
-	virt *instantKubeVirt
+	virt *kubeVirt
+	// build is the one whose manifests are applied.
+	build build
 }
 
 // keepOnly stops the other clusters, which would compete for the processor.
@@ -58,9 +64,10 @@ func (b *bench) keepOnly(sizes ...size) {
 	}
 }
 
+// cluster returns one of the given size, with this tree's build installed.
 func (b *bench) cluster(ctx context.Context, s size) (*cluster, error) {
 	if c := b.clusters[s]; c != nil {
-		return c, nil
+		return c, c.use(ctx, b.own)
 	}
 	fmt.Fprintln(os.Stderr, "bench: Filling a cluster of", s)
 	l, err := lab.Start(ctx, b.tools, lab.Options{StoreOnly: true})
@@ -72,10 +79,7 @@ func (b *bench) cluster(ctx context.Context, s size) (*cluster, error) {
 	if err := errors.Join(c.fill(ctx), c.playKubeVirt(ctx)); err != nil {
 		return nil, err
 	}
-	if _, err := l.Kubectl(ctx, "apply", "-k", lab.DefaultOverlay); err != nil {
-		return nil, err
-	}
-	return c, l.Set(ctx, lab.Settings{"settleTime": "0", "maxParallel": "5"})
+	return c, c.use(ctx, b.own)
 }
 
 func inParallel(ctx context.Context, n int, do func(context.Context, int) error) error {

@@ -56,7 +56,7 @@ func (c *cluster) addNode(ctx context.Context, name string, daemons []appsv1.Dae
 }
 
 func (c *cluster) addVM(ctx context.Context, i int) error {
-	name := fmt.Sprint("vm-", i)
+	name := vmName(i)
 	node, second, away := c.place(i)
 	vm := fixture.VM(name).Home(node, second).Claim(name).Eviction(virtv1.EvictionStrategyLiveMigrate).Stamped().Object()
 	claim, volume := fixture.Volume(name, snapshot.LonghornDriver, corev1.ReadWriteMany)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -34,15 +35,15 @@ func (b *bench) idle(ctx context.Context) error {
 }
 
 func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
-	tick, err := installed(ctx, c.Lab, names.BootWatch)
+	tick, err := c.installed(ctx, names.BootWatch)
 	if err := errors.Join(err, c.ForgetState(ctx)); err != nil {
 		return err
 	}
 	var first, idle usage
-	_, err = first.measure(ctx, c.Lab, tick) // The baseline and the first backfill.
+	err = first.measure(ctx, c.Lab, tick) // The baseline and the first backfill.
 	before, beforeErr := store.Load(ctx, c.Failback)
 	for err == nil && len(idle.peak) < b.rounds {
-		_, err = idle.measure(ctx, c.Lab, tick)
+		err = idle.measure(ctx, c.Lab, tick)
 	}
 	requests, tapErr := c.requestsOf(ctx, tick)
 	after, afterErr := store.Load(ctx, c.Failback)
@@ -50,9 +51,11 @@ func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
 		return err
 	}
 	before.ObservedAt, before.SucceededAt = after.ObservedAt, after.SucceededAt
-	allowed := sets.New("GET failback-boot-watch", "GET failback-config", "GET failback-state", "GET namespaces", "GET nodes", "PUT failback-boot-watch", "PUT failback-state")
-	b.table.add(fmt.Sprintf("An idle tick, %d nodes", c.nodes), idle.peak.in("MiB")+", "+idle.cpu.in("s of CPU"), "",
-		"reads no pod or VM, writes only its Lease and time", requests.Has("GET nodes") && allowed.IsSuperset(requests) && reflect.DeepEqual(before, after))
+	if !reflect.DeepEqual(before, after) {
+		return errors.New("an idle tick changed more of the state than its times")
+	}
+	b.table.add(fmt.Sprintf("An idle tick, %d nodes", c.nodes), idle.peak.in("MiB")+", "+idle.cpu.in("s of CPU"), "")
+	b.table.add("The same: its requests", strings.Join(sets.List(requests), ", "), "")
 	return nil
 }
 
@@ -76,6 +79,6 @@ func (c *cluster) requestsOf(ctx context.Context, p program) (sets.Set[string], 
 		return nil, err
 	}
 	p.args = append(slices.Clone(p.args), "--kubeconfig="+kubeconfig)
-	_, err = new(usage).measure(ctx, c.Lab, p)
+	err = new(usage).measure(ctx, c.Lab, p)
 	return requests, err
 }

@@ -18,7 +18,10 @@ import (
 
 // bench holds what the rows share.
 type bench struct {
-	tools  *lab.Tools
+	tools *lab.Tools
+	// own is this tree's build, and other the one beside it, or nil.
+	own    build
+	other  *build
 	stock  string
 	rounds int
 	table  table
@@ -32,8 +35,8 @@ type row struct {
 }
 
 var rows = []row{
-	{"admission", (*bench).admission}, {"wake", (*bench).wake}, {"outcome", (*bench).outcome}, {"job", (*bench).job},
-	{"large", (*bench).large}, {"allpods", (*bench).allPods}, {"idle", (*bench).idle}, {"load", (*bench).load},
+	{"admission", (*bench).admission}, {"wake", (*bench).wake}, {"outcome", (*bench).outcome}, {"home", (*bench).home}, {"job", (*bench).job},
+	{"large", (*bench).large}, {"memory", (*bench).memory}, {"allpods", (*bench).allPods}, {"idle", (*bench).idle}, {"load", (*bench).load},
 }
 
 func main() {
@@ -43,6 +46,7 @@ func main() {
 	}
 	picked := flag.String("rows", "", "Rows to run, of "+strings.Join(known, ",")+" (default: all)")
 	rounds := flag.Int("rounds", 5, "How often each measurement is repeated")
+	beside := flag.String("beside", "", "Another source tree of failback, whose build the rows admission, home and memory measure too")
 	peer := flag.String("serve-fixed-patch", "", "Be the peer webhook at this address, with the certificate in the folder given as the argument")
 	flag.Parse()
 	wanted := strings.FieldsFunc(*picked, func(r rune) bool { return r == ',' })
@@ -54,7 +58,7 @@ func main() {
 	if *peer != "" {
 		err = serveFixedPatch(*peer, flag.Arg(0))
 	} else {
-		err = run(wanted, *rounds)
+		err = run(wanted, *rounds, *beside)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -62,7 +66,7 @@ func main() {
 	}
 }
 
-func run(wanted []string, rounds int) error {
+func run(wanted []string, rounds int, otherTree string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	tools, err := lab.Prepare(ctx, os.Stderr)
@@ -70,7 +74,20 @@ func run(wanted []string, rounds int) error {
 		return err
 	}
 	b := &bench{tools: tools, stock: filepath.Join(tools.Cache, "stock-descheduler"), rounds: rounds, clusters: map[size]*cluster{}}
+	b.own = build{name: "this tree", root: tools.Root, bin: tools.Bin}
 	defer b.keepOnly()
+	if otherTree != "" {
+		bin, err := os.MkdirTemp("", "failback-bench-")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(bin) }()
+		other, err := compile(ctx, tools, otherTree, bin)
+		if err != nil {
+			return err
+		}
+		b.other = &other
+	}
 	if err := tools.Go(ctx, tools.Root, "build", "-ldflags=-s -w", "-o", b.stock, "sigs.k8s.io/descheduler/cmd/descheduler"); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ type program struct {
 
 // installed returns a part of the bundle with the arguments, memory settings and ServiceAccount of
 // its manifest. Later arguments win.
-func installed(ctx context.Context, l *lab.Lab, name string, args ...string) (program, error) {
+func (b build) installed(ctx context.Context, l *lab.Lab, name string, args ...string) (program, error) {
 	template, cronJob, deployment := &corev1.PodTemplate{}, &batchv1.CronJob{}, &appsv1.Deployment{}
 	token, err := l.Kubectl(ctx, "create", "token", name, "-n", names.DefaultNamespace)
 	err = errors.Join(err, l.Client.Get(ctx, l.Failback.Own(names.Descheduler), template),
@@ -54,8 +54,12 @@ func installed(ctx context.Context, l *lab.Lab, name string, args ...string) (pr
 	}[name].Containers[0]
 	account, kubeconfig := rest.AnonymousClientConfig(l.Config), filepath.Join(l.Dir, name+".kubeconfig")
 	account.BearerToken = strings.TrimSpace(token)
-	p := program{filepath.Join(l.Bin, container.Command[0]), slices.Concat(container.Args, args, []string{"--kubeconfig=" + kubeconfig}), environment(container)}
+	p := program{filepath.Join(b.bin, container.Command[0]), slices.Concat(container.Args, args, []string{"--kubeconfig=" + kubeconfig}), environment(container)}
 	return p, sim.WriteKubeconfig(kubeconfig, account)
+}
+
+func (c *cluster) installed(ctx context.Context, name string, args ...string) (program, error) {
+	return c.build.installed(ctx, c.Lab, name, args...)
 }
 
 func environment(container corev1.Container) (env []string) {
@@ -71,7 +75,7 @@ func environment(container corev1.Container) (env []string) {
 // deschedulers returns our Job's program, and upstream's with the same flags and ServiceAccount.
 func (b *bench) deschedulers(ctx context.Context, l *lab.Lab) (ours, stock program, err error) {
 	own, theirs := filepath.Join(l.Dir, "own.yaml"), filepath.Join(l.Dir, "stock.yaml")
-	ours, err = installed(ctx, l, names.Descheduler, "--policy-config-file="+own)
+	ours, err = b.own.installed(ctx, l, names.Descheduler, "--policy-config-file="+own)
 	stock = program{path: b.stock, args: append(slices.Clone(ours.args), "--policy-config-file="+theirs)}
 	return ours, stock, errors.Join(err, os.WriteFile(own, []byte(config.BuiltinPolicy), 0o600), os.WriteFile(theirs, []byte(stockPolicy), 0o600))
 }
@@ -80,15 +84,14 @@ func (p program) start(l *lab.Lab) (*process.Process, error) {
 	return process.Start(filepath.Join(l.Dir, "measured.log"), p.env, p.path, p.args...)
 }
 
-// usage holds what each run of a program cost: peak resident MiB, and seconds.
-type usage struct{ peak, cpu, wall series }
+// usage holds what each run of a program cost: peak resident MiB, and seconds of CPU.
+type usage struct{ peak, cpu series }
 
 // measure runs a program to its end, which must be a good one.
-func (u *usage) measure(ctx context.Context, l *lab.Lab, p program) (started time.Time, err error) {
-	started = time.Now()
+func (u *usage) measure(ctx context.Context, l *lab.Lab, p program) error {
 	running, err := p.start(l)
 	if err != nil {
-		return started, err
+		return err
 	}
 	defer running.Kill()
 	// The kernel's own figure at exit starts from this process's, so the child is sampled instead.
@@ -97,17 +100,17 @@ func (u *usage) measure(ctx context.Context, l *lab.Lab, p program) (started tim
 	for running.State() == nil {
 		select {
 		case <-ctx.Done():
-			return started, ctx.Err()
+			return ctx.Err()
 		case <-running.Done():
 		case <-sample.C:
 			peak = max(peak, peakMiB(running))
 		}
 	}
 	if !running.State().Success() {
-		return started, fmt.Errorf("%s failed:\n%s", filepath.Base(p.path), running.Tail())
+		return fmt.Errorf("%s failed:\n%s", filepath.Base(p.path), running.Tail())
 	}
-	u.peak, u.cpu, u.wall = append(u.peak, peak), append(u.cpu, running.CPU().Seconds()), append(u.wall, time.Since(started).Seconds())
-	return started, nil
+	u.peak, u.cpu = append(u.peak, peak), append(u.cpu, running.CPU().Seconds())
+	return nil
 }
 
 // peakMiB returns the most memory that a process has had resident, or 0 once it has ended.

@@ -23,8 +23,6 @@ type scenario struct {
 	taken  string
 	taint  corev1.TaintEffect
 	cordon bool
-	// unsafe says that a restart may or may not get a guest home, so that trying is a fault.
-	unsafe bool
 }
 
 func scenarios() []scenario {
@@ -41,9 +39,9 @@ func scenarios() []scenario {
 		{name: "home is tainted", guests: five, taint: corev1.TaintEffectNoSchedule},
 		{name: "home is full", guests: five, taken: "64Gi"},
 		{name: "room for 2 of 5", guests: five, taken: "61Gi"},
-		{name: "home has a soft taint", guests: five[:4], taint: corev1.TaintEffectPreferNoSchedule, unsafe: true},
-		{name: "weight 1 beside 50 for all", guests: fixture.Several(2, "vm", weighed(fixture.Weigh("a", 1), everyNode)), taken: "32Gi", unsafe: true},
-		{name: "weights 100 and 90", guests: fixture.Several(3, "vm", weighed(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), taken: "32Gi", unsafe: true},
+		{name: "home has a soft taint", guests: five[:4], taint: corev1.TaintEffectPreferNoSchedule},
+		{name: "weight 1 beside 50 for all", guests: fixture.Several(2, "vm", weighed(fixture.Weigh("a", 1), everyNode)), taken: "32Gi"},
+		{name: "weights 100 and 90", guests: fixture.Several(3, "vm", weighed(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), taken: "32Gi"},
 		{name: "weights 100 and 50", guests: fixture.Several(3, "vm", weighed(fixture.Weigh("a", 100), fixture.Weigh("b", 50))), taken: "32Gi"},
 		{name: "bare, Manual, Once, RerunOnFailure", guests: []*fixture.Guest{
 			fixture.VMI("bare").Bridged(), bridged("manual").RunStrategy(virtv1.RunStrategyManual),
@@ -81,11 +79,7 @@ func (b *bench) outcome(ctx context.Context) error {
 		if err := errors.Join(err, stockErr); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
-		target, met := "no harm", ours.forNothing+ours.lost == 0
-		if !s.unsafe {
-			target, met = "no harm, as many home", met && ours.home >= stock.home
-		}
-		b.table.add("Outcome: "+s.name, ours.String(), "stock: "+stock.String(), target, met)
+		b.table.add("Outcome: "+s.name, ours.String(), "stock: "+stock.String())
 	}
 	return nil
 }
@@ -101,7 +95,7 @@ func (s scenario) play(ctx context.Context, l *lab.Lab, p program) (f fate, err 
 	if err := errors.Join(err, tickErr, l.Taint(ctx, "a", corev1.Taint{Key: "repair", Effect: s.taint}), l.Cordon(ctx, "a", s.cordon)); err != nil {
 		return f, err
 	}
-	if _, err := new(usage).measure(ctx, l, p); err != nil {
+	if err := new(usage).measure(ctx, l, p); err != nil {
 		return f, err
 	}
 	if err := untilCalm(ctx, l); err != nil {

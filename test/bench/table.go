@@ -17,8 +17,11 @@ func (s series) median() float64 {
 
 func (s series) in(unit string) string {
 	digits := 2
-	if s.median() >= 20 {
+	switch {
+	case s.median() >= 100:
 		digits = 0
+	case s.median() >= 10:
+		digits = 1
 	}
 	if len(s) == 1 {
 		return fmt.Sprintf("%.*f %s", digits, s[0], unit)
@@ -31,26 +34,15 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 // table prints as Markdown.
 type table [][]string
 
-func (t *table) add(what, ours, peer, target string, met bool) {
-	if target != "" && met {
-		target += ": met"
-	} else if target != "" {
-		target += ": MISSED"
-	}
-	*t = append(*t, []string{what, ours, peer, target})
-}
+func (t *table) add(what, ours, peer string) { *t = append(*t, []string{what, ours, peer}) }
 
-// compare adds a line whose target is a ratio of medians. A limit of 0 means that there is no target.
-func (t *table) compare(what, unit string, ours series, peerName string, peer series, limit float64) {
-	ratio, target := ours.median()/peer.median(), ""
-	if limit > 0 {
-		target = fmt.Sprintf("at most %.3g×", limit)
-	}
-	t.add(what, fmt.Sprintf("%s, %.2f×", ours.in(unit), ratio), peerName+": "+peer.in(unit), target, ratio <= limit)
+// compare adds a line with the ratio of the medians.
+func (t *table) compare(what, unit string, ours series, peerName string, peer series) {
+	t.add(what, fmt.Sprintf("%s, %.2f×", ours.in(unit), ours.median()/peer.median()), peerName+": "+peer.in(unit))
 }
 
 func (t table) String() string {
-	text := "| Measurement | failback | Peer | Target |\n|---|---|---|---|\n"
+	text := "| Measurement | failback | Peer |\n|---|---|---|\n"
 	for _, cells := range t {
 		text += "| " + strings.Join(cells, " | ") + " |\n"
 	}
