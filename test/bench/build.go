@@ -13,17 +13,25 @@ import (
 // build is a source tree of failback, and the folder that holds its programs.
 type build struct{ name, root, bin string }
 
-// compile builds another source tree into the given folder, as the lab builds this one.
-func compile(ctx context.Context, tools *lab.Tools, tree, bin string) (build, error) {
-	root, err := filepath.Abs(tree)
+// compileBoth builds this tree and the other into one folder. This one is linked again because resident
+// memory counts a program's own pages, and that count depends on where and when its file was written.
+func (b *bench) compileBoth(ctx context.Context, otherTree, dir string) error {
+	root, err := filepath.Abs(otherTree)
 	if err != nil {
-		return build{}, err
+		return err
 	}
 	if _, err := os.Stat(filepath.Join(root, lab.DefaultOverlay)); err != nil {
-		return build{}, fmt.Errorf("%s is not a source tree of failback: %w", tree, err)
+		return fmt.Errorf("%s is not a source tree of failback: %w", otherTree, err)
 	}
-	fmt.Fprintln(os.Stderr, "bench: Compiling", root)
-	return build{filepath.Base(root), root, bin}, tools.Go(ctx, root, "build", "-ldflags=-s -w", "-o", bin+"/", "./cmd/...")
+	b.own.bin = filepath.Join(dir, "own")
+	b.other = &build{name: filepath.Base(root), root: root, bin: filepath.Join(dir, "other")}
+	for _, build := range b.builds() {
+		fmt.Fprintln(os.Stderr, "bench: Compiling", build.root)
+		if err := b.tools.Go(ctx, build.root, "build", "-ldflags=-s -w", "-o", build.bin+"/", "./cmd/..."); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // builds returns this tree's build, and then the other one if there is one.

@@ -82,11 +82,9 @@ func run(wanted []string, rounds int, otherTree string) error {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(bin) }()
-		other, err := compile(ctx, tools, otherTree, bin)
-		if err != nil {
+		if err := b.compileBoth(ctx, otherTree, bin); err != nil {
 			return err
 		}
-		b.other = &other
 	}
 	if err := tools.Go(ctx, tools.Root, "build", "-ldflags=-s -w", "-o", b.stock, "sigs.k8s.io/descheduler/cmd/descheduler"); err != nil {
 		return err
