@@ -125,7 +125,7 @@ func (g modelGuest) running(i int) fixture.Running {
 }
 
 func planOf(objects []metav1.Object) plan.Plan {
-	s := snapshot.New(names.DefaultNamespace)
+	s := snapshot.NewComplete(names.DefaultNamespace)
 	s.Add(objects...)
 	return plan.Make(s, fixture.Noon, plan.Options{})
 }
