@@ -36,7 +36,7 @@ func (b *bench) idle(ctx context.Context) error {
 
 func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
 	tick, err := c.installed(ctx, names.BootWatch)
-	if err := errors.Join(err, c.ForgetState(ctx)); err != nil {
+	if err := errors.Join(err, c.forgetRuns(ctx)); err != nil {
 		return err
 	}
 	var first, idle usage

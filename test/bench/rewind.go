@@ -24,8 +24,7 @@ func (c *cluster) rewind(ctx context.Context) error {
 		}
 		return nil
 	})
-	_, deleteErr := c.Kubectl(ctx, "delete", "--ignore-not-found", "-n", names.DefaultNamespace, "job/"+names.Descheduler, "configmap/"+names.State)
-	err = errors.Join(err, deleteErr,
+	err = errors.Join(err, c.forgetRuns(ctx),
 		c.Client.DeleteAllOf(ctx, &virtv1.VirtualMachineInstanceMigration{}, client.InNamespace(fixture.Namespace)),
 		c.Client.DeleteAllOf(ctx, &corev1.Event{}, client.InNamespace(corev1.NamespaceDefault))) // Those about nodes.
 	if err != nil {
@@ -37,6 +36,12 @@ func (c *cluster) rewind(ctx context.Context) error {
 	return inParallel(ctx, c.returned(), func(ctx context.Context, i int) error {
 		return c.EditNode(ctx, nodeName(i), func(node *corev1.Node) { node.Status.NodeInfo.BootID = rand.String(32) })
 	})
+}
+
+// forgetRuns deletes the state and the Job, which no controller here ever marks as finished.
+func (c *cluster) forgetRuns(ctx context.Context) error {
+	_, err := c.Kubectl(ctx, "delete", "--ignore-not-found", "-n", names.DefaultNamespace, "job/"+names.Descheduler, "configmap/"+names.State)
+	return err
 }
 
 // tick runs boot-watch to its end.
