@@ -51,7 +51,7 @@ func (k checker) bootWatch(ctx context.Context) Result {
 	}
 	settings, last := k.s.Settings, k.s.State.SucceededAt
 	logs := fmt.Sprintf("Read `kubectl -n %s logs -l app.kubernetes.io/component=boot-watch`.", k.client.Namespace)
-	overdue := func(since time.Time) bool { return report.BootWatchOverdue(settings, since, k.s.TakenAt) }
+	overdue := func(since time.Time) bool { return report.BootWatchOverdue(k.s, since, k.s.TakenAt) }
 	switch schedule := strings.Join(strings.Fields(cronJob.Spec.Schedule), " "); {
 	case ptr.Deref(cronJob.Spec.Suspend, false):
 		return failed("the CronJob is suspended, so returns go unnoticed", "Set its spec.suspend to false. To stop moves, use `failback pause`.")

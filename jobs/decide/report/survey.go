@@ -121,15 +121,8 @@ func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
 		return skip(plan.NoReturnOwed, "but nothing has triggered a move: that node has no return pending from a reboot or a drain")
 	case refusal.Count > 0 && !s.Job.Active():
 		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
-	case !s.Job.Active() && BootWatchOverdue(s.Settings, s.State.SucceededAt, v.now):
+	case !s.Job.Active() && BootWatchOverdue(s, s.State.SucceededAt, v.now):
 		return skip(plan.Stopped, "but boot-watch has not succeeded since "+text.Time(s.State.SucceededAt))
 	}
 	return skip(plan.Queued, "and is waiting for its turn")
-}
-
-// BootWatchOverdue reports whether a scheduled run after the given time has been missed.
-func BootWatchOverdue(settings config.Settings, since, now time.Time) bool {
-	// A pod has to start, perhaps after a dead holder's Lease has expired.
-	const grace = 3 * time.Minute
-	return !since.IsZero() && now.Sub(settings.NextTick(since)) > grace
 }

@@ -55,15 +55,10 @@ func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, JobFailures: s.JobFailures.Count}
+	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Pending: s.PendingReturns(), JobFailures: s.JobFailures.Count}
 	for _, move := range s.Down {
 		if move.Phase == Down {
 			summary.Down++
-		}
-	}
-	for _, node := range s.Nodes {
-		if node.Pending != nil {
-			summary.Pending++
 		}
 	}
 	return summary, nil

@@ -114,3 +114,13 @@ func (s *State) Clone() *State {
 
 // Stamp returns a time as the state stores it.
 func Stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
+
+// PendingReturns counts the nodes whose return is pending.
+func (s *State) PendingReturns() (n int) {
+	for _, node := range s.Nodes {
+		if node.Pending != nil {
+			n++
+		}
+	}
+	return n
+}
