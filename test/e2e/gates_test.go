@@ -38,7 +38,7 @@ func TestEachGateHoldsTheJobBack(t *testing.T) {
 		return kubectl("patch", "node", "a", "--subresource=status", "-p", `{"status":{"conditions":[{"type":"DiskPressure","status":"`+string(status)+`"}]}}`)
 	}
 	upgrade := func(to string) func() {
-		return kubectl("patch", "kv", "kubevirt", "-n", "kubevirt", "--type=merge", "-p", `{"status":{"targetKubeVirtVersion":"`+to+`"}}`)
+		return kubectl("patch", "kv", "kubevirt", "-n", "kubevirt", "--subresource=status", "--type=merge", "-p", `{"status":{"targetKubeVirtVersion":"`+to+`"}}`)
 	}
 	open := func() {}
 	for _, gate := range []struct {

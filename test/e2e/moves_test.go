@@ -80,7 +80,7 @@ func TestVMsThatMustStay(t *testing.T) {
 func TestAKubeVirtThatCannotAimGetsNoMigration(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db"))
-	s.undo("apply", "--server-side", "--force-conflicts", "-f", lab.Platform("kubevirt-crds"))
+	s.undo("apply", "--server-side", "--force-conflicts", "-f", s.KubeVirtCRDs())
 	s.kubectl("patch", "crd", "virtualmachineinstancemigrations.kubevirt.io", "--type=json",
 		"-p", `[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/addedNodeSelector"}]`)
 	s.reboot("a")

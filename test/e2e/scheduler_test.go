@@ -88,7 +88,7 @@ func TestThePlannerAgreesWithTheScheduler(t *testing.T) {
 	}
 	s.must(s.Taint(s.ctx, "a", repair))
 	var migrations, restartsWithAChoice, refusedAndUnschedulable, refusedAndElsewhere int
-	s.must(s.Sim.Frozen(func() error {
+	s.must(s.Frozen(s.ctx, func() error {
 		for seed := range 200 {
 			j := s.judge(fitCases.Example(seed))
 			if j.refusal == nil {
@@ -171,8 +171,10 @@ func (s *site) judge(c fitCase) (j judgement) {
 	vm := c.guest.Object()
 	s.create(vm)
 	vmi := fixture.Instance(vm)
-	fixture.MarkRunning(vmi, "b", true, metav1.Now().Time)
 	s.create(vmi)
+	fixture.MarkRunning(vmi, "b", true, metav1.Now().Time)
+	vmi.Finalizers = nil // No controller is there to remove them.
+	s.must(s.Sim.AsKubeVirt().Update(s.ctx, vmi))
 	launcher := func() *corev1.Pod {
 		pod := fixture.Launcher(vmi)
 		pod.Spec.Containers[0].Ports = c.ports

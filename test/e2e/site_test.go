@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -196,10 +197,10 @@ func (s *site) on(node string) int {
 	return len(places)
 }
 
-// disturbed lists every eviction and migration that was asked for.
+// disturbed lists every eviction, migration and restart that was asked for.
 func (s *site) disturbed() []string {
 	journal := s.Sim.Journal()
-	return append(journal.Evictions, journal.Migrations...)
+	return slices.Concat(journal.Evictions, journal.Migrations, journal.Restarts)
 }
 
 // why returns what `failback status` says of a VM.
@@ -238,7 +239,7 @@ func (s *site) untilMigrating(name string) {
 	s.t.Helper()
 	s.until(name+" is migrating", func() bool {
 		migration := s.vmi(name).Status.MigrationState
-		return migration != nil && !migration.Completed
+		return migration != nil && migration.StartTimestamp != nil && !migration.Completed
 	})
 }
 

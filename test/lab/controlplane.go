@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -23,11 +24,22 @@ import (
 
 const apiServer = "kube-apiserver"
 
+// The lab's servers share one certificate. It has a folder to itself, because KubeVirt reads it again whenever a file beside it changes.
+const (
+	servingDir         = "serving"
+	servingCertificate = servingDir + "/tls.crt"
+	servingKey         = servingDir + "/tls.key"
+)
+
 func (l *Lab) path(name string) string { return filepath.Join(l.Dir, name) }
 func (l *Lab) routerSocket() string    { return l.path("router.sock") }
 
 func (l *Lab) credentials(context.Context) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{virtAPIHost})
+	if err != nil {
+		return err
+	}
+	proxy, proxyKey, err := proxyCertificate()
 	if err != nil {
 		return err
 	}
@@ -35,12 +47,15 @@ func (l *Lab) credentials(context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := os.Mkdir(l.path(servingDir), 0o700); err != nil {
+		return err
+	}
 	l.address = process.FreeAddress()
 	l.Config = &rest.Config{Host: "https://" + l.address, BearerToken: rand.Text(), QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: certificate}}
 	egress := `{"apiVersion":"apiserver.k8s.io/v1beta1","kind":"EgressSelectorConfiguration","egressSelections":[
 		{"name":"cluster","connection":{"proxyProtocol":"HTTPConnect","transport":{"uds":{"udsName":%q}}}}]}`
 	for name, content := range map[string][]byte{
-		"tls.crt": certificate, "tls.key": key, "signing.key": signingKey,
+		servingCertificate: certificate, servingKey: key, "signing.key": signingKey, "proxy.crt": proxy, "proxy.key": proxyKey,
 		"tokens.csv":  []byte(l.Config.BearerToken + ",admin,admin,system:masters\n"),
 		"egress.json": fmt.Appendf(nil, egress, l.routerSocket()),
 	} {
@@ -51,8 +66,16 @@ func (l *Lab) credentials(context.Context) error {
 	return sim.WriteKubeconfig(l.Kubeconfig, l.Config)
 }
 
+// encodedCA returns the CA of the lab's servers, as a caBundle holds it.
+func (l *Lab) encodedCA() string { return base64.StdEncoding.EncodeToString(l.Config.CAData) }
+
+// start runs a program as the administrator.
 func (l *Lab) start(dir, program string, args ...string) error {
-	p, err := process.Start(l.path(program+".log"), []string{"KUBECONFIG=" + l.Kubeconfig}, filepath.Join(dir, program), args...)
+	return l.startWith([]string{"KUBECONFIG=" + l.Kubeconfig}, dir, program, args...)
+}
+
+func (l *Lab) startWith(env []string, dir, program string, args ...string) error {
+	p, err := process.Start(l.path(program+".log"), env, filepath.Join(dir, program), args...)
 	if err == nil {
 		l.processes[program] = p
 	}
@@ -98,9 +121,12 @@ func (l *Lab) StartAPIServer(ctx context.Context) error {
 	args := []string{
 		"--etcd-servers=" + l.etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + port,
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16", "--egress-selector-config-file=" + l.path("egress.json"),
-		"--tls-cert-file=" + l.path("tls.crt"), "--tls-private-key-file=" + l.path("tls.key"), "--cert-dir=" + l.Dir,
+		"--tls-cert-file=" + l.path(servingCertificate), "--tls-private-key-file=" + l.path(servingKey), "--cert-dir=" + l.Dir,
 		"--authorization-mode=RBAC", "--token-auth-file=" + l.path("tokens.csv"), "--service-account-issuer=https://" + l.address,
 		"--service-account-key-file=" + l.path("signing.key"), "--service-account-signing-key-file=" + l.path("signing.key"),
+		"--proxy-client-cert-file=" + l.path("proxy.crt"), "--proxy-client-key-file=" + l.path("proxy.key"),
+		"--requestheader-client-ca-file=" + l.path("proxy.crt"), "--requestheader-username-headers=X-Remote-User",
+		"--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
 		"--enable-admission-plugins=PodNodeSelector,OwnerReferencesPermissionEnforcement",
 		"--default-not-ready-toleration-seconds=2", "--default-unreachable-toleration-seconds=2",
 	}
@@ -116,7 +142,8 @@ func (l *Lab) StartAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return l.untilUp(ctx, apiServer, func() error { return clientset.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() })
+	l.rest = clientset.RESTClient()
+	return l.untilUp(ctx, apiServer, func() error { return l.rest.Get().AbsPath("/readyz").Do(ctx).Error() })
 }
 
 // KillAPIServer kills the API server. Its data stays in etcd.
@@ -131,7 +158,7 @@ func (l *Lab) startControllers(context.Context) error {
 		l.start(l.Kubernetes, "kube-scheduler", common...),
 		l.start(l.Kubernetes, "kube-controller-manager", append(common,
 			"--controllers=cronjob,job,deployment,replicaset,daemonset,disruption,garbagecollector,namespace,serviceaccount,podgc,"+
-				"nodelifecycle,taint-eviction-controller,persistentvolume-binder,pvc-protection,pv-protection",
+				"nodelifecycle,taint-eviction-controller,persistentvolume-binder,pvc-protection,pv-protection,resourcequota",
 			"--node-monitor-period=1s", "--node-eviction-rate=10", "--pvclaimbinder-sync-period=1s",
 			"--node-monitor-grace-period="+cmp.Or(l.options.NodeGrace, 8*time.Second).String())...),
 		l.start(l.Helpers, "certmanager"))

@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http/httptest"
 	"path/filepath"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab/sim"
@@ -29,7 +26,8 @@ const DefaultOverlay = "kustomize/overlays/default"
 func Platform(name string) string { return filepath.Join("test", "lab", "platform", name+".yaml") }
 
 func (l *Lab) installCRDs(ctx context.Context) error {
-	args := []string{"apply", "--server-side", "-f", Platform("kubevirt-crds")}
+	// Validating would have the API server build its OpenAPI, which is slow with KubeVirt's real schemas.
+	args := []string{"apply", "--server-side", "--validate=false", "-f", l.KubeVirtCRDs()}
 	for _, kind := range []string{"certificates", "certificaterequests", "issuers", "clusterissuers"} {
 		args = append(args, "-f", filepath.Join(l.Helpers, "crds", "cert-manager.io_"+kind+".yaml"))
 	}
@@ -40,35 +38,10 @@ func (l *Lab) installCRDs(ctx context.Context) error {
 	return err
 }
 
-func (l *Lab) installKubeVirt(ctx context.Context) error {
-	if _, err := l.Kubectl(ctx, "apply", "-f", Platform("kubevirt")); err != nil {
-		return err
-	}
+func (l *Lab) createNamespaces(ctx context.Context) error {
 	return errors.Join(
 		l.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: sim.LonghornNamespace}}),
 		l.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fixture.Namespace, Labels: map[string]string{names.Enabled: "true"}}}))
-}
-
-// Hook returns a webhook that fails closed, for creates of one resource.
-func Hook(name, url string, ca []byte, group, resource string) admissionv1.MutatingWebhook {
-	return admissionv1.MutatingWebhook{
-		Name: name + ".lab.vmfailback.io", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNoneOnDryRun),
-		ClientConfig: admissionv1.WebhookClientConfig{URL: &url, CABundle: ca},
-		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: []string{resource}},
-		}},
-	}
-}
-
-func (l *Lab) registerVirtAPI(ctx context.Context, server *httptest.Server) error {
-	return l.Client.Create(ctx, &admissionv1.MutatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: "virt-api"},
-		Webhooks: []admissionv1.MutatingWebhook{
-			Hook("eviction", server.URL+"/eviction", sim.CertificateOf(server), "", "pods/eviction"),
-			Hook("migration", server.URL+"/migration", sim.CertificateOf(server), kube.VMIs.Group, "virtualmachineinstancemigrations"),
-		},
-	})
 }
 
 // InstallLonghorn adds the simulated Longhorn, and waits until its pods run.

@@ -1,10 +1,11 @@
 // Package lab is a cluster on loopback. Real: etcd, the API server with RBAC, the controller manager,
 // the scheduler, cert-manager's controllers, and failback's own pods as local processes. Simulated:
-// kubelets, KubeVirt and Longhorn.
+// kubelets, virt-handler and Longhorn. virt-controller and virt-api are real if EnvKubeVirt is set.
 package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -56,6 +57,7 @@ type Lab struct {
 	Sim      *sim.Sim
 
 	options   Options
+	rest      rest.Interface
 	etcd      string
 	address   string
 	processes map[string]*process.Process
@@ -76,9 +78,9 @@ func Start(ctx context.Context, tools *Tools, options Options) (*Lab, error) {
 		return nil, err
 	}
 	l := &Lab{Tools: tools, Dir: dir, Kubeconfig: filepath.Join(dir, "kubeconfig"), options: options, processes: map[string]*process.Process{}}
-	steps := []func(context.Context) error{l.credentials, l.startEtcd, l.StartAPIServer, l.connect, l.installCRDs, l.installKubeVirt}
+	steps := []func(context.Context) error{l.credentials, l.startEtcd, l.StartAPIServer, l.connect, l.installCRDs, l.installKubeVirt, l.createNamespaces}
 	if !options.StoreOnly {
-		steps = append(steps, l.startControllers, l.simulate)
+		steps = append(steps, l.startControllers, l.simulate, l.keepJournal, l.startKubeVirt)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -118,7 +120,11 @@ func (l *Lab) simulate(ctx context.Context) error {
 		return err
 	}
 	l.closers = append(l.closers, func() { _ = logFile.Close() })
-	l.Sim = sim.New(l.Client, l.Config, l.Dir, l.Bin, textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(logFile))))
+	logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(logFile)))
+	l.Sim, err = sim.New(l.Client, l.Config, sim.Options{Dir: l.Dir, Bin: l.Bin, Log: logger, RealKubeVirt: l.RealKubeVirt()})
+	if err != nil {
+		return err
+	}
 
 	listener, err := net.Listen("unix", l.routerSocket())
 	if err != nil {
@@ -132,12 +138,13 @@ func (l *Lab) simulate(ctx context.Context) error {
 	var done sync.WaitGroup
 	done.Go(func() { l.Sim.Run(running) })
 	l.closers = append(l.closers, done.Wait, stop)
-	return l.registerVirtAPI(ctx, l.Serve(l.Sim.VirtAPI()))
+	return nil
 }
 
-// Serve serves a handler over TLS until the lab stops.
-func (l *Lab) Serve(handler http.Handler) *httptest.Server {
+// Serve serves a handler over TLS until the lab stops. With no certificate it uses one of its own.
+func (l *Lab) Serve(handler http.Handler, certificates ...tls.Certificate) *httptest.Server {
 	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{Certificates: certificates}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	l.closers = append(l.closers, server.Close)

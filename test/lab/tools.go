@@ -25,7 +25,9 @@ type Tools struct {
 	Root, Cache string
 	// Kubernetes holds the control plane and kubectl, Helpers etcd and cert-manager, and Bin failback's two programs.
 	Kubernetes, Helpers, Bin string
-	progress                 io.Writer
+	// KubeVirt holds the real virt-controller and virt-api. It is empty if the stand-in plays them.
+	KubeVirt string
+	progress io.Writer
 }
 
 // CacheDir is $FAILBACK_LAB_CACHE, or failback-lab in the user's cache folder.
@@ -39,8 +41,11 @@ func CacheDir() (string, error) {
 
 // Prepare fetches or builds what is not cached yet, and compiles failback. It must be called within the source tree.
 func Prepare(ctx context.Context, progress io.Writer) (*Tools, error) {
-	t := &Tools{progress: progress}
-	var err error
+	kubeVirt, err := findKubeVirt()
+	if err != nil {
+		return nil, err
+	}
+	t := &Tools{KubeVirt: kubeVirt, progress: progress}
 	if t.Root, err = t.goOutput(ctx, ".", "list", "-m", "-f", "{{.Dir}}"); err != nil {
 		return nil, err
 	}

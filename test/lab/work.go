@@ -11,6 +11,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,19 +20,53 @@ import (
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab/sim"
 )
 
-// Create creates guests, and waits until each has a running VMI.
+// Create creates guests, starts those with runStrategy Manual, and waits until each has a running VMI.
+// It waits for Ready too, unless the guest has a boot time or starts paused.
 func (l *Lab) Create(ctx context.Context, guests ...*fixture.Guest) error {
 	for _, guest := range guests {
-		if err := l.Client.Create(ctx, guest.Object()); err != nil {
+		object := guest.Object()
+		if err := l.Client.Create(ctx, object); err != nil {
 			return err
+		}
+		if vm, isVM := object.(*virtv1.VirtualMachine); isVM && *vm.Spec.RunStrategy == virtv1.RunStrategyManual {
+			if err := l.startManualVM(ctx, vm); err != nil {
+				return err
+			}
 		}
 	}
 	return Until(ctx, "the guests run", func() (bool, error) {
-		places, err := l.Places(ctx)
-		return !slices.ContainsFunc(guests, func(g *fixture.Guest) bool { return places[g.Name] == "" }), err
+		var vmis virtv1.VirtualMachineInstanceList
+		err := l.Client.List(ctx, &vmis)
+		up := map[string]bool{}
+		for _, vmi := range vmis.Items {
+			up[vmi.Labels["app"]] = up[vmi.Labels["app"]] || isUp(&vmi)
+		}
+		return !slices.ContainsFunc(guests, func(g *fixture.Guest) bool { return !up[g.Name] }), err
 	})
+}
+
+// startManualVM waits for the VM's first status, because virt-api's patch would race with it.
+func (l *Lab) startManualVM(ctx context.Context, vm *virtv1.VirtualMachine) error {
+	key := client.ObjectKeyFromObject(vm)
+	err := Until(ctx, "virt-controller has seen "+vm.Name, func() (bool, error) {
+		err := l.Client.Get(ctx, key, vm)
+		return vm.Status.PrintableStatus != "", err
+	})
+	if err != nil {
+		return err
+	}
+	return l.askVirtAPI(ctx, key, "start")
+}
+
+func isUp(vmi *virtv1.VirtualMachineInstance) bool {
+	ready := slices.ContainsFunc(vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+		return c.Type == virtv1.VirtualMachineInstanceReady && c.Status == corev1.ConditionTrue
+	})
+	readyLater := metav1.HasAnnotation(vmi.ObjectMeta, sim.BootTime) || vmi.ShouldStartPaused()
+	return vmi.IsRunning() && (ready || readyLater)
 }
 
 // CreateAway starts guests on b, as a failover would.
@@ -45,17 +81,38 @@ func (l *Lab) CreateAway(ctx context.Context, guests ...*fixture.Guest) error {
 func (l *Lab) RemoveGuests(ctx context.Context) error {
 	defer l.Sim.ClearJournal()
 	return Until(ctx, "the guests are gone", func() (bool, error) {
-		var migrations virtv1.VirtualMachineInstanceMigrationList
-		err := l.Sim.Frozen(func() (err error) {
-			for _, kind := range []client.Object{
-				&virtv1.VirtualMachine{}, &virtv1.VirtualMachineInstanceReplicaSet{}, &virtv1.VirtualMachineInstance{}, &virtv1.VirtualMachineInstanceMigration{}, &corev1.Pod{},
-			} {
-				err = errors.Join(err, l.Client.DeleteAllOf(ctx, kind, client.InNamespace(fixture.Namespace), client.GracePeriodSeconds(0)))
+		left := 0
+		for _, kind := range []schema.GroupVersionKind{
+			virtv1.VirtualMachineGroupVersionKind, virtv1.VirtualMachineInstanceReplicaSetGroupVersionKind,
+			virtv1.VirtualMachineInstanceMigrationGroupVersionKind, virtv1.VirtualMachineInstanceGroupVersionKind,
+			corev1.SchemeGroupVersion.WithKind("Pod"),
+		} {
+			found, err := l.removeAll(ctx, kind)
+			if err != nil {
+				return false, err
 			}
-			return errors.Join(err, l.Client.List(ctx, &migrations))
-		})
-		return len(migrations.Items) == 0, err
+			left += found
+		}
+		return left == 0, nil
 	})
+}
+
+// removeAll deletes the guests' objects of one kind, and returns how many there were. It strips their finalizers:
+// KubeVirt never releases a migration that has outlived its VMI.
+func (l *Lab) removeAll(ctx context.Context, kind schema.GroupVersionKind) (int, error) {
+	list, inNamespace := &metav1.PartialObjectMetadataList{}, client.InNamespace(fixture.Namespace)
+	list.SetGroupVersionKind(kind)
+	err := l.Client.List(ctx, list, inNamespace)
+	if err != nil || len(list.Items) == 0 {
+		return 0, err
+	}
+	err = l.Client.DeleteAllOf(ctx, &list.Items[0], inNamespace, client.GracePeriodSeconds(0))
+	for _, object := range list.Items {
+		if len(object.Finalizers) > 0 {
+			err = errors.Join(err, client.IgnoreNotFound(l.Sim.AsKubeVirt().Patch(ctx, &object, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`)))))
+		}
+	}
+	return len(list.Items), err
 }
 
 // ForgetState deletes failback-state.

@@ -5,11 +5,7 @@ metadata: {name: kubevirt}
 apiVersion: kubevirt.io/v1
 kind: KubeVirt
 metadata: {namespace: kubevirt, name: kubevirt}
-status:
-  observedKubeVirtVersion: v1.8.2
-  targetKubeVirtVersion: v1.8.2
-  conditions:
-  - {type: Available, status: "True"}
+spec: {}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

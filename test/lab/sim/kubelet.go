@@ -97,7 +97,7 @@ func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
 	if node == nil {
 		return nil
 	}
-	b := s.boots[node.UID]
+	b, vmi := s.boots[node.UID], w.instanceIn(pod)
 	lost := state != nil && (b.off || state.bootID != b.id)
 	if lost && state.container != nil {
 		state.container.stop()
@@ -112,22 +112,31 @@ func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
 	case lost && (pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.DeletionTimestamp != nil):
 		return s.endPod(ctx, pod, unknownExit)
 	case lost, state == nil:
-		return s.startPod(ctx, pod, node, b.id)
+		return s.startPod(ctx, pod, b.id, s.simulatedReady(pod, node, vmi))
 	case state.container != nil:
 		return s.syncContainer(ctx, pod, state)
-	case pod.DeletionTimestamp != nil:
-		return s.endPod(ctx, pod, 0) // A guest shuts down cleanly.
+	case vmi != nil && launcherExits(pod, vmi), vmi == nil && pod.DeletionTimestamp != nil:
+		return s.endPod(ctx, pod, 0)
+	case pod.DeletionTimestamp != nil && time.Now().After(pod.DeletionTimestamp.Time):
+		return s.endPod(ctx, pod, killedExit)
 	}
-	return s.reportRunning(ctx, pod, state, simulatedReady(pod, node))
+	return s.reportRunning(ctx, pod, state, s.simulatedReady(pod, node, vmi))
 }
 
-const unknownExit = 255
+const (
+	killedExit  = 137
+	unknownExit = 255
+)
 
-func simulatedReady(pod *corev1.Pod, node *corev1.Node) bool {
+// simulatedReady takes the VMI that the pod is a launcher of, or nil.
+func (s *Sim) simulatedReady(pod *corev1.Pod, node *corev1.Node, vmi *instance) bool {
+	if vmi != nil {
+		return s.guestReady(vmi)
+	}
 	return pod.Labels[virtv1.AppLabel] != snapshot.VirtHandler || !stalled(node, Handler)
 }
 
-func (s *Sim) startPod(ctx context.Context, pod *corev1.Pod, node *corev1.Node, bootID string) error {
+func (s *Sim) startPod(ctx context.Context, pod *corev1.Pod, bootID string, readyIfSimulated bool) error {
 	s.forget(pod.UID)
 	state := &podState{bootID: bootID, startedAt: time.Now()}
 	if runsForReal(pod) {
@@ -137,7 +146,7 @@ func (s *Sim) startPod(ctx context.Context, pod *corev1.Pod, node *corev1.Node, 
 		}
 	}
 	s.pods[pod.UID] = state
-	return s.reportRunning(ctx, pod, state, state.container == nil && simulatedReady(pod, node))
+	return s.reportRunning(ctx, pod, state, state.container == nil && readyIfSimulated)
 }
 
 func (s *Sim) syncContainer(ctx context.Context, pod *corev1.Pod, state *podState) error {
@@ -172,20 +181,36 @@ func (s *Sim) reportRunning(ctx context.Context, pod *corev1.Pod, state *podStat
 	if pod.Status.StartTime != nil && pod.Status.StartTime.Unix() == state.startedAt.Unix() && (reported == ready || pod.DeletionTimestamp != nil) {
 		return nil
 	}
-	pod.Status = fixture.RunningStatus(pod, state.startedAt, ready)
-	return s.client.Status().Update(ctx, pod)
+	status := fixture.RunningStatus(pod, state.startedAt, ready)
+	// The conditions of readiness gates are not the kubelet's.
+	for _, gate := range pod.Spec.ReadinessGates {
+		if c := podCondition(pod, gate.ConditionType); c.Type != "" {
+			status.Conditions = append(status.Conditions, c)
+		}
+	}
+	return s.reportStatus(ctx, pod, status)
+}
+
+// reportStatus leaves the pod as it was if the write fails, so that the rest of the pass does not act on it.
+func (s *Sim) reportStatus(ctx context.Context, pod *corev1.Pod, status corev1.PodStatus) error {
+	updated := pod.DeepCopy()
+	updated.Status = status
+	if err := s.client.Status().Update(ctx, updated); err != nil {
+		return err
+	}
+	*pod = *updated
+	return nil
 }
 
 func (s *Sim) endPod(ctx context.Context, pod *corev1.Pod, exitCode int) error {
 	now := time.Now()
-	if pod.Status = fixture.RunningStatus(pod, now, false); exitCode == 0 {
-		pod.Status.Phase = corev1.PodSucceeded
-	} else {
-		pod.Status.Phase = corev1.PodFailed
+	status := fixture.RunningStatus(pod, now, false)
+	status.Phase, status.InitContainerStatuses = corev1.PodFailed, nil
+	if exitCode == 0 {
+		status.Phase = corev1.PodSucceeded
 	}
-	pod.Status.InitContainerStatuses = nil
-	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{
+	status.ContainerStatuses[0].State = corev1.ContainerState{
 		Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(exitCode), FinishedAt: metav1.NewTime(now)},
 	}
-	return s.client.Status().Update(ctx, pod)
+	return s.reportStatus(ctx, pod, status)
 }

@@ -18,6 +18,9 @@ import (
 	"k8s.io/client-go/rest"
 )
 
+// Loopback is the external name of a Service whose ports are this machine's own.
+const Loopback = "localhost"
+
 // Router stands in for the cluster network. The API server tunnels through it with HTTP CONNECT, so
 // it reaches a webhook by the real Service, under the certificate's real name.
 func (s *Sim) Router() http.Handler {
@@ -56,7 +59,11 @@ func (s *Sim) resolve(ctx context.Context, target string) string {
 	defer s.shared.Unlock()
 	for _, service := range services.Items {
 		for _, port := range service.Spec.Ports {
-			if net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(int(port.Port))) != target {
+			number := strconv.Itoa(int(port.Port))
+			if service.Spec.ExternalName == Loopback && net.JoinHostPort(Loopback, number) == target {
+				return net.JoinHostPort("127.0.0.1", number)
+			}
+			if net.JoinHostPort(service.Spec.ClusterIP, number) != target {
 				continue
 			}
 			for _, c := range s.endpoints {

@@ -29,7 +29,7 @@ const (
 
 // syncPlatform does the work of KubeVirt's and Longhorn's daemons, on the nodes where their pods have started.
 func (s *Sim) syncPlatform(ctx context.Context, w *world) error {
-	return errors.Join(s.syncAvailable(ctx), each(ctx, w, w.pods.Items, func(ctx context.Context, w *world, pod *corev1.Pod) error {
+	return errors.Join(each(ctx, w, w.kubeVirts.Items, s.syncAvailable), each(ctx, w, w.pods.Items, func(ctx context.Context, w *world, pod *corev1.Pod) error {
 		node, state := w.node(pod.Spec.NodeName), s.pods[pod.UID]
 		switch {
 		case !powered(node) || state == nil || state.bootID != s.boots[node.UID].id:
@@ -54,10 +54,9 @@ func (s *Sim) beat(ctx context.Context, node *corev1.Node) error {
 }
 
 // syncAvailable makes KubeVirt unavailable while any virt-handler that should run is not ready.
-func (s *Sim) syncAvailable(ctx context.Context) error {
-	handlers, kv := &appsv1.DaemonSet{}, &virtv1.KubeVirt{}
-	err := errors.Join(s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: snapshot.VirtHandler}, handlers),
-		s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: "kubevirt"}, kv))
+func (s *Sim) syncAvailable(ctx context.Context, _ *world, kv *virtv1.KubeVirt) error {
+	handlers := &appsv1.DaemonSet{}
+	err := s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: snapshot.VirtHandler}, handlers)
 	available := corev1.ConditionFalse
 	if handlers.Status.NumberReady >= handlers.Status.DesiredNumberScheduled {
 		available = corev1.ConditionTrue
@@ -68,7 +67,7 @@ func (s *Sim) syncAvailable(ctx context.Context) error {
 	kv.Status.Conditions = append(
 		slices.DeleteFunc(kv.Status.Conditions, func(c virtv1.KubeVirtCondition) bool { return c.Type == virtv1.KubeVirtConditionAvailable }),
 		virtv1.KubeVirtCondition{Type: virtv1.KubeVirtConditionAvailable, Status: available})
-	return s.client.Update(ctx, kv)
+	return s.client.Status().Update(ctx, kv)
 }
 
 func (s *Sim) syncLonghornNode(ctx context.Context, node *corev1.Node) error {

@@ -1,5 +1,6 @@
-// Package sim simulates what the lab cannot run: kubelets, KubeVirt and Longhorn. It is no kinder than
-// the real ones in the ways that matter to failback. It is steered by annotations on nodes.
+// Package sim simulates what the lab cannot run: kubelets, guests, virt-handler and Longhorn. The files named
+// standin play virt-controller and virt-api too, unless the real ones run. None of it is kinder than the real
+// thing in the ways that matter to failback. It is steered by annotations on nodes and on VMIs.
 package sim
 
 import (
@@ -10,9 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -59,6 +58,9 @@ type Sim struct {
 	dir, bin string
 	log      klog.Logger
 	wake     chan struct{}
+	// standIn is nil if the real virt-controller and virt-api run.
+	standIn    *standIn
+	asKubeVirt client.Client
 
 	// mu is held for a whole pass.
 	mu sync.Mutex
@@ -66,33 +68,38 @@ type Sim struct {
 	boots map[types.UID]boot
 	// pods holds the pods that a kubelet has started.
 	pods map[types.UID]*podState
-	// startedVMs holds the VMs that have had their one start.
-	startedVMs map[types.UID]bool
-	// migrating holds when each running migration began.
-	migrating map[types.UID]time.Time
-	journal   Journal
+	// guests holds the VMIs that a virt-handler has taken over, and handlers each node's client.
+	guests   map[types.UID]*guest
+	handlers map[string]client.Client
 
-	// shared guards what the router and the taps read during a pass.
+	// shared guards what the router, the taps and the webhooks use during a pass.
 	shared    sync.Mutex
+	journal   Journal
 	endpoints map[types.UID]*Container
 	tap       *Tap
 }
 
-// Journal is what has happened to guests.
-type Journal struct {
-	// Evictions lists the VMI of each eviction that was asked for, and Migrations of each migration that was created.
-	Evictions, Migrations []string
-	// MostMigrations is the largest number of migrations that were unfinished at once.
-	MostMigrations int
+// Options say where a simulation runs.
+type Options struct {
+	// Dir is for the pods' logs and mounts, and Bin holds the programs of failback's image.
+	Dir, Bin string
+	Log      klog.Logger
+	// RealKubeVirt leaves the work of virt-controller and virt-api to them.
+	RealKubeVirt bool
 }
 
-// New returns a simulation that has not started.
-func New(c client.WithWatch, config *rest.Config, dir, bin string, log klog.Logger) *Sim {
-	return &Sim{
-		client: c, config: config, dir: dir, bin: bin, log: log, wake: make(chan struct{}, 1),
-		boots: map[types.UID]boot{}, pods: map[types.UID]*podState{}, startedVMs: map[types.UID]bool{},
-		migrating: map[types.UID]time.Time{}, endpoints: map[types.UID]*Container{},
+// New returns a simulation that has not started. The client and its config are the administrator's.
+func New(c client.WithWatch, config *rest.Config, options Options) (s *Sim, err error) {
+	s = &Sim{
+		client: c, config: config, dir: options.Dir, bin: options.Bin, log: options.Log, wake: make(chan struct{}, 1),
+		boots: map[types.UID]boot{}, pods: map[types.UID]*podState{}, guests: map[types.UID]*guest{},
+		handlers: map[string]client.Client{}, endpoints: map[types.UID]*Container{},
 	}
+	s.asKubeVirt, err = s.impersonate(controllerUser, nil)
+	if !options.RealKubeVirt {
+		s.standIn = newStandIn(s.asKubeVirt)
+	}
+	return s, err
 }
 
 // Run simulates until ctx is cancelled, and then kills the pods' processes.
@@ -141,22 +148,7 @@ func (s *Sim) ring() {
 	}
 }
 
-// world is the cluster as one pass sees it. It is read live, so no controller acts twice on stale data.
-type world struct {
-	nodes      corev1.NodeList
-	pods       corev1.PodList
-	vms        virtv1.VirtualMachineList
-	sets       virtv1.VirtualMachineInstanceReplicaSetList
-	vmis       virtv1.VirtualMachineInstanceList
-	migrations virtv1.VirtualMachineInstanceMigrationList
-}
-
-func (w *world) node(name string) *corev1.Node {
-	if i := slices.IndexFunc(w.nodes.Items, func(n corev1.Node) bool { return n.Name == name }); i >= 0 {
-		return &w.nodes.Items[i]
-	}
-	return nil
-}
+func (s *Sim) ringIn(delay time.Duration) { time.AfterFunc(delay, s.ring) }
 
 func powered(node *corev1.Node) bool { return node != nil && node.Annotations[Power] != "off" }
 
@@ -168,27 +160,15 @@ func stalled(node *corev1.Node, part Part) bool {
 func (s *Sim) Pass(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w := &world{}
-	var group errgroup.Group
-	for _, list := range []client.ObjectList{&w.nodes, &w.pods, &w.vms, &w.sets, &w.vmis, &w.migrations} {
-		group.Go(func() error { return s.client.List(ctx, list) })
-	}
-	if err := group.Wait(); err != nil {
+	w, err := s.readWorld(ctx)
+	if err != nil {
 		return err
 	}
-	return errors.Join(
-		each(ctx, w, w.nodes.Items, s.syncNode), each(ctx, w, w.migrations.Items, s.syncMigration), each(ctx, w, w.vmis.Items, s.syncVMI),
-		each(ctx, w, w.vms.Items, s.syncVM), each(ctx, w, w.sets.Items, s.syncVMIRS), s.syncPods(ctx, w), s.syncPlatform(ctx, w))
-}
-
-// each ignores lost races: the write that won causes another pass.
-func each[T any](ctx context.Context, w *world, items []T, sync func(context.Context, *world, *T) error) (errs error) {
-	for i := range items {
-		if err := sync(ctx, w, &items[i]); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			errs = errors.Join(errs, err)
-		}
+	err = errors.Join(each(ctx, w, w.nodes.Items, s.syncNode), s.syncHandlers(ctx, w), s.syncPods(ctx, w))
+	if s.standIn != nil {
+		err = errors.Join(err, s.standIn.pass(ctx, w))
 	}
-	return errs
+	return errors.Join(err, s.syncPlatform(ctx, w))
 }
 
 // Frozen runs work while no simulated controller acts.
@@ -196,20 +176,4 @@ func (s *Sim) Frozen(work func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return work()
-}
-
-// Journal returns what has happened to guests since ClearJournal.
-func (s *Sim) Journal() Journal {
-	s.shared.Lock()
-	defer s.shared.Unlock()
-	return Journal{slices.Clone(s.journal.Evictions), slices.Clone(s.journal.Migrations), s.journal.MostMigrations}
-}
-
-// ClearJournal starts the journal afresh.
-func (s *Sim) ClearJournal() { s.note(func(j *Journal) { *j = Journal{} }) }
-
-func (s *Sim) note(write func(*Journal)) {
-	s.shared.Lock()
-	defer s.shared.Unlock()
-	write(&s.journal)
 }

@@ -45,7 +45,11 @@ func demo(ctx context.Context) error {
 		return err
 	}
 	defer l.Stop()
-	fmt.Println("The control plane, cert-manager and failback are real. The nodes, KubeVirt and Longhorn are simulated.")
+	if l.RealKubeVirt() {
+		fmt.Println("The control plane, cert-manager, failback and KubeVirt's controllers are real. The nodes, virt-handler and Longhorn are simulated.")
+	} else {
+		fmt.Println("The control plane, cert-manager and failback are real. The nodes, KubeVirt and Longhorn are simulated.")
+	}
 	if err := l.Story(ctx, os.Stdout); err != nil {
 		return errors.Join(errors.New("the demo failed"), err)
 	}

@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// Annotations on a VMI, or on the template that it is made from. Each is a duration, such as 5s.
+const (
+	// BootTime is how long the guest is Running but not Ready.
+	BootTime = "lab.vmfailback.io/boot-time"
+	// MigrationTime is how long a migration copies memory.
+	MigrationTime = "lab.vmfailback.io/migration-time"
+	// ShutdownTime is how long the guest takes to shut down. One that outlasts its grace period is killed.
+	ShutdownTime = "lab.vmfailback.io/shutdown-time"
+)
+
+const defaultMigrationTime = 300 * time.Millisecond
+
+// timing is how slow a guest is.
+type timing struct{ boot, migration, shutdown time.Duration }
+
+func timingOf(vmi *instance) (timing, error) {
+	t := timing{migration: defaultMigrationTime}
+	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, ShutdownTime: &t.shutdown} {
+		text, given := vmi.Annotations[key]
+		if !given {
+			continue
+		}
+		duration, err := time.ParseDuration(text)
+		if err != nil || duration < 0 {
+			return timing{}, fmt.Errorf("annotation %s: %q is not a duration such as 5s", key, text)
+		}
+		*field = duration
+	}
+	return t, nil
+}
+
+// guest holds the times that a VMI's status rounds to seconds, or lacks.
+type guest struct {
+	startedAt, stoppingSince time.Time
+	// copyingSince is when the latest migration began to copy, and targetSeenAt when its target last had power.
+	copyingSince, targetSeenAt time.Time
+}
+
+func gracePeriod(vmi *instance) time.Duration {
+	return time.Duration(ptr.Deref(vmi.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds)) * time.Second
+}
+
+// guestReady plays the launcher's readiness probe, and its readiness gate for a paused guest.
+func (s *Sim) guestReady(vmi *instance) bool {
+	t, err := timingOf(vmi)
+	if err != nil || holds(vmi, virtv1.VirtualMachineInstancePaused) {
+		return false
+	}
+	g := s.guests[vmi.UID]
+	return t.boot == 0 || g != nil && time.Since(g.startedAt) >= t.boot
+}
+
+func hostsGuest(pod *corev1.Pod, vmi *instance) bool {
+	return vmi.IsRunning() && pod.Spec.NodeName == vmi.Status.NodeName
+}
+
+// launcherExits says whether a launcher's process ends now. One that is being deleted first waits for its guest.
+func launcherExits(pod *corev1.Pod, vmi *instance) bool {
+	if hostsGuest(pod, vmi) {
+		return false
+	}
+	state := vmi.Status.MigrationState
+	tookPart := state != nil && (state.SourcePod == pod.Name || state.TargetPod == pod.Name)
+	return pod.DeletionTimestamp != nil || vmi.IsFinal() || tookPart && state.Completed
+}
