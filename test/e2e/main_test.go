@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -32,6 +33,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // The simulation keeps little, but decodes whole lists many times a second.
 	var err error
 	if tools, err = lab.Prepare(context.Background(), os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -24,6 +24,9 @@ import (
 
 const apiServer = "kube-apiserver"
 
+// lazyGC trades memory for processor time, which is what the tests wait for. failback's own programs never get it.
+const lazyGC = "GOGC=300"
+
 // The lab's servers share one certificate. It has a folder to itself, because KubeVirt reads it again whenever a file beside it changes.
 const (
 	servingDir         = "serving"
@@ -75,6 +78,9 @@ func (l *Lab) start(dir, program string, args ...string) error {
 }
 
 func (l *Lab) startWith(env []string, dir, program string, args ...string) error {
+	if !l.options.StoreOnly { // The benchmark's clusters are too large for it.
+		env = append(env, lazyGC)
+	}
 	p, err := process.Start(l.path(program+".log"), env, filepath.Join(dir, program), args...)
 	if err == nil {
 		l.processes[program] = p

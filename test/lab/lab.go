@@ -155,7 +155,7 @@ func (l *Lab) Serve(handler http.Handler, certificates ...tls.Certificate) *http
 func (l *Lab) Kubectl(ctx context.Context, args ...string) (string, error) {
 	cmd := l.Command(ctx, filepath.Join(l.Kubernetes, "kubectl"), append([]string{"--cache-dir", filepath.Join(l.Dir, "kubectl")}, args...)...)
 	var out, errOut strings.Builder
-	cmd.Stdout, cmd.Stderr = &out, &errOut
+	cmd.Stdout, cmd.Stderr, cmd.Env = &out, &errOut, append(cmd.Env, lazyGC)
 	if err := cmd.Run(); err != nil {
 		return out.String(), fmt.Errorf("kubectl %s: %w: %s", strings.Join(args, " "), err, errOut.String())
 	}
