@@ -132,7 +132,7 @@ func TestARestartIsRefusedWhereTheSchedulerPicksAnotherNode(t *testing.T) {
 		assert.Equal(t, reason, j.refusal.Reason, name)
 		assert.Contains(t, []string{"b", "c"}, j.landed, name)
 	}
-	s.must(s.Sim.Frozen(func() error {
+	s.must(s.Frozen(s.ctx, func() error {
 		j := s.judge(fitCase{guest: guest(50), neighbours: busyHome()})
 		assert.Equal(t, judgement{method: state.Restart, landed: "a", hadAChoice: true}, j, "each refusal below differs from this in one thing")
 
