@@ -14,6 +14,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/action"
+	"vmfailback.io/failback/jobs/decide/moves"
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
@@ -224,4 +225,23 @@ func TestABriefRefusalAfterASlowShutdownFailsNothing(t *testing.T) {
 	fixture.MarkRefused(d.starts(restartable("p"), "a"), "quota")
 	d.work(time.Second)
 	assert.Empty(t, d.results())
+}
+
+func TestARefusalAfterAnOutageGetsItsOwnPatience(t *testing.T) {
+	now := fixture.Noon
+	run := moves.NewRun(names.Identity{Name: "run"}, "", state.TriggerManual, now)
+	run, _ = moves.Step(run, action.Observed{}, now)
+	// A run that gives up goes on to record its end, and no longer tries to plan.
+	triesAgain := func(after time.Duration, err error) bool {
+		var actions []action.Action
+		now = now.Add(after)
+		run, actions = moves.Step(run, action.Observed{Err: err}, now)
+		_, plans := actions[len(actions)-1].(action.ReadCluster)
+		return plans
+	}
+	forbidden := apierrors.NewForbidden(schema.GroupResource{Resource: "nodes"}, "", errors.New("RBAC is not read yet"))
+	assert.True(t, triesAgain(30*time.Second, errors.New("connection refused")))
+	assert.True(t, triesAgain(time.Second, forbidden))
+	assert.True(t, triesAgain(9*time.Second, forbidden))
+	assert.False(t, triesAgain(2*time.Second, forbidden), "a refusal that lasts ends the run")
 }

@@ -55,6 +55,8 @@ type Run struct {
 	fault  error
 	// workingAt is when the API server last answered well, and writesFailingSince is set while only reads work.
 	workingAt, writesFailingSince time.Time
+	// refusingSince is when the API server began to refuse, which may be long after it stopped working.
+	refusingSince time.Time
 
 	queue queue
 	// next is the move that is being checked, and then started.
@@ -132,7 +134,14 @@ func (r *Run) afterError(err error, now time.Time) []action.Action {
 		}
 		return []action.Action{action.Pause(retryAfter(err)), action.ReadState{}}
 	}
-	lastingRefusal := objects.Refused(err) && !objects.Raced(err) && failingFor > refusedFor
+	refused := objects.Refused(err) && !objects.Raced(err)
+	if !refused || r.refusingSince.Before(now.Add(-failingFor)) {
+		r.refusingSince = time.Time{}
+	}
+	if refused {
+		r.refusingSince = cmp.Or(r.refusingSince, now)
+	}
+	lastingRefusal := refused && now.Sub(r.refusingSince) > refusedFor
 	if lastingRefusal || failingFor > outageFor || errors.Is(err, state.ErrUnusable) {
 		return r.finish(err, now)
 	}
