@@ -18,7 +18,7 @@ import (
 	"vmfailback.io/failback/test/lab/sim"
 )
 
-// The file is what release 1 had stored in this very scene. Only its UIDs, its boot ID and its dates are replaced.
+// The file is what release 1 had stored in this very scene. Only its UIDs, its boot IDs and its dates are replaced.
 func TestAReturnAndAMoveThatRelease1LeftAreFinished(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db"), fixture.VM("web"))
@@ -29,16 +29,20 @@ func TestAReturnAndAMoveThatRelease1LeftAreFinished(t *testing.T) {
 	s.create(migration)
 	s.untilMigrating("db")
 
-	home, db := &corev1.Node{}, s.vmi("db")
-	s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: "a"}, home))
-	_, readySince := objects.NodeReady(home)
-	stored := strings.NewReplacer(
-		"ca4dc1a0-4040-4fd4-ad30-2babc32e4a05", home.Status.NodeInfo.BootID,
+	db := s.vmi("db")
+	replacements := []string{
 		"5bb6f05f-c8d2-4d55-afac-2fd6be8139d9", string(db.UID),
 		"d388150e-03f4-427c-8ac4-8815d0c7bdb9", string(db.OwnerReferences[0].UID),
-		"2026-12-25T16:17:17Z", readySince.UTC().Format(time.RFC3339),
 		"2026-12-25T17:17", time.Now().UTC().Add(-time.Minute).Format("2006-01-02T15:04"),
-	).Replace(s.read("test/e2e/testdata/release-1-state.json"))
+	}
+	for name, bootID := range map[string]string{"a": "ca4dc1a0-4040-4fd4-ad30-2babc32e4a05", "b": "first-boot-of-b", "c": "first-boot-of-c", "infra": "first-boot-of-infra"} {
+		node := &corev1.Node{}
+		s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: name}, node))
+		_, since := objects.NodeReady(node)
+		replacements = append(replacements,
+			bootID+`","readySince":"2026-12-25T16:17:17Z`, node.Status.NodeInfo.BootID+`","readySince":"`+since.Format(time.RFC3339), bootID, node.Status.NodeInfo.BootID)
+	}
+	stored := strings.NewReplacer(replacements...).Replace(s.read("test/e2e/testdata/release-1-state.json"))
 	s.must(s.ForgetState(s.ctx))
 	s.create(&corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.State), Data: map[string]string{"state.json": stored}})
 
