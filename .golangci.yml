@@ -23,6 +23,9 @@ linters:
       path-except: ^jobs/(model|decide)/
     - linters: [forbidigo]
       path: _test\.go$
+    # The tag is go-json-experiment's, which staticcheck does not know.
+    - linters: [staticcheck]
+      text: unknown `embed` tag option
   settings:
     # The layers of docs/architecture.md. Each list names all that a layer may import from this module.
     depguard:

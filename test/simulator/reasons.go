@@ -63,7 +63,8 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.JobFailing:
 		return !s.judge.jobFailedAt.IsZero()
 	case plan.NoReturnOwed: // Its remedy is `failback run`.
-		return active && !(s.job.active() && s.job.trigger == state.TriggerManual)
+		manualRun := s.job.active() && s.job.trigger == state.TriggerManual
+		return active && !manualRun
 	case plan.Queued:
 		stuck := s.job.active() && !s.job.started && s.now.Sub(s.job.createdAt) > 6*time.Minute
 		return active && !stuck && s.mayMove(g)

@@ -121,9 +121,9 @@ func (d *driver) request(move state.Move, takeEffect func()) {
 
 func name(text string) snapshot.Name { return snapshot.Name{Namespace: fixture.Namespace, Name: text} }
 
-// starts adds a new VMI of the guest, and returns it for the test to spoil.
-func (d *driver) starts(guest *fixture.Guest, node string) *virtv1.VirtualMachineInstance {
-	running := guest.Stamped().RunningOn(node, d.now)
+// starts adds a new VMI of the guest at home, and returns it for the test to spoil.
+func (d *driver) starts(guest *fixture.Guest) *virtv1.VirtualMachineInstance {
+	running := guest.Stamped().RunningOn("a", d.now)
 	running.VMI.UID += "-new"
 	d.s.Add(running.VMI)
 	return d.s.VMIs[snapshot.NameOf(running.VMI)]

@@ -35,7 +35,7 @@ func TestAGuestThatDoesNotComeBackHaltsAllRestarts(t *testing.T) {
 			d := newDriver(t, restartable("p"), restartable("q").Home("c"), restartable("r").Home("c"))
 			d.work(0)
 			require.Len(t, d.requested, 1, "the first restart goes alone")
-			tc.spoil(d.starts(restartable("p"), "a"))
+			tc.spoil(d.starts(restartable("p")))
 			d.work(10 * time.Second)
 			require.Empty(t, d.results(), "it may yet come back")
 			d.work(tc.after)
@@ -47,7 +47,7 @@ func TestAGuestThatDoesNotComeBackHaltsAllRestarts(t *testing.T) {
 			assert.Len(t, d.requested, 1, "time alone ends no halt")
 			assert.Contains(t, d.reasons(), "RestartsHalted=2")
 
-			d.starts(restartable("p"), "a")
+			d.starts(restartable("p"))
 			d.newRun("")
 			d.work(0)
 			assert.Len(t, d.requested, 2)
@@ -58,7 +58,7 @@ func TestAGuestThatDoesNotComeBackHaltsAllRestarts(t *testing.T) {
 func TestRestartsGoTogetherOnceOneHasComeBack(t *testing.T) {
 	d := newDriver(t, restartable("p"), restartable("q"), restartable("r"))
 	d.work(0)
-	d.starts(restartable("p"), "a")
+	d.starts(restartable("p"))
 	d.work(time.Second)
 	assert.Len(t, d.requested, 3)
 }
@@ -69,7 +69,7 @@ func TestVMsOfOnePoolAreRestartedOneAtATime(t *testing.T) {
 		vm.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
 	}
 	d.work(0)
-	d.starts(restartable("p"), "a")
+	d.starts(restartable("p"))
 	d.work(time.Second)
 	assert.Len(t, d.requested, 2)
 }
@@ -84,10 +84,10 @@ func TestASiblingsArrivalIsNotTheMoves(t *testing.T) {
 	d.s.VMIs[name("web-c")].Status.NodeName = "a"
 	d.work(time.Second)
 	assert.Empty(t, d.results())
-	fixture.MarkUnready(d.starts(web, "a"))
+	fixture.MarkUnready(d.starts(web))
 	d.work(time.Second)
 	assert.Empty(t, d.results(), "phase Running is not enough")
-	d.starts(web, "a")
+	d.starts(web)
 	d.work(time.Second)
 	assert.Equal(t, []string{"web-b succeeded"}, d.results())
 }
@@ -222,7 +222,7 @@ func TestABriefRefusalAfterASlowShutdownFailsNothing(t *testing.T) {
 	d := newDriver(t, restartable("p"))
 	d.work(0)
 	d.work(time.Minute)
-	fixture.MarkRefused(d.starts(restartable("p"), "a"), "quota")
+	fixture.MarkRefused(d.starts(restartable("p")), "quota")
 	d.work(time.Second)
 	assert.Empty(t, d.results())
 }

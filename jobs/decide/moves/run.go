@@ -97,7 +97,7 @@ func Stop(r Run, now time.Time) (Run, []action.Action) {
 
 func (r *Run) step(seen action.Observed, now time.Time) []action.Action {
 	if r.stage == requesting {
-		return r.afterRequest(seen, now)
+		return r.afterRequest(seen)
 	}
 	if seen.Err != nil {
 		return r.afterError(seen.Err, now)

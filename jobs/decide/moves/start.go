@@ -126,7 +126,7 @@ func (r *Run) request(seen action.Observed, now time.Time) []action.Action {
 	return []action.Action{action.Migrate{Move: move, Hostname: seen.Cluster.Nodes[move.To].Labels[corev1.LabelHostname]}}
 }
 
-func (r *Run) afterRequest(seen action.Observed, now time.Time) []action.Action {
+func (r *Run) afterRequest(seen action.Observed) []action.Action {
 	r.requests[r.started.ID] = request{sent: true, err: seen.Err}
 	if seen.Err != nil {
 		// The request may have got through all the same. Following the move finds out.

@@ -94,7 +94,7 @@ func (k *standIn) storeRequests(ctx context.Context, key client.ObjectKey, ask v
 		}
 		vm.Status.StateChangeRequests, refused = ask(strategy, vmi)
 		if refused != nil {
-			return nil
+			return nil //nolint:nilerr // The refusal is the answer, and no failure to give one.
 		}
 		vm.Status.StartFailure = nil
 		return k.client.Status().Update(ctx, vm, &client.SubResourceUpdateOptions{UpdateOptions: client.UpdateOptions{DryRun: dryRun}})
