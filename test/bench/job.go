@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,7 +29,7 @@ func (c *cluster) newJobRunner(ctx context.Context) (jobRunner, error) {
 	return jobRunner{c, p, policyFile}, err
 }
 
-// run runs the Job to its end, with the environment and the policy that boot-watch gave it.
+// run runs the Job to its end, with the arguments, the environment and the policy that boot-watch gave it.
 func (r jobRunner) run(ctx context.Context, job *batchv1.Job, u *usage) error {
 	c, policy := r.cluster, &corev1.ConfigMap{}
 	if err := c.Client.Get(ctx, c.Failback.Own(names.Policy), policy); err != nil {
@@ -37,7 +38,8 @@ func (r jobRunner) run(ctx context.Context, job *batchv1.Job, u *usage) error {
 	if err := os.WriteFile(r.policyFile, []byte(policy.Data[config.KeyPolicy]), 0o600); err != nil {
 		return err
 	}
-	r.program.env = environment(job.Spec.Template.Spec.Containers[0])
+	container := job.Spec.Template.Spec.Containers[0]
+	r.program.args, r.program.env = slices.Concat(container.Args, r.program.args), environment(container)
 	return u.measure(ctx, c.Lab, r.program)
 }
 
