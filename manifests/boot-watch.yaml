@@ -28,8 +28,6 @@ spec:
             kubernetes.io/os: linux
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
           # Leave a dead node after 30 seconds, not five minutes.
