@@ -32,7 +32,8 @@ rules:
 - {apiGroups: [longhorn.io], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 # The plan.
-- {apiGroups: [""], resources: [namespaces], verbs: [list]}
+- {apiGroups: [""], resources: [namespaces, resourcequotas], verbs: [list]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [longhorn.io], resources: [volumes], verbs: [list]}

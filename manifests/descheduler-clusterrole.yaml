@@ -13,6 +13,7 @@ rules:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 # The plan.
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
@@ -28,4 +29,5 @@ rules:
   verbs: [get]
 # The moves. A delete cancels a migration.
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [subresources.kubevirt.io], resources: [virtualmachines/restart], verbs: [update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}

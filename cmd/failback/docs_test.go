@@ -42,11 +42,11 @@ func TestTheDocumentedDefaultsAreTheRealOnes(t *testing.T) {
 			}
 		}
 	}
-	assert.Len(t, cm.Data, 20)
+	assert.Len(t, cm.Data, 23)
 	documented, err := config.Parse(cm)
 	require.NoError(t, err)
 	want := config.Defaults()
 	assert.Equal(t, want.NextTick(fixture.Noon), documented.NextTick(fixture.Noon))
-	documented.Schedule = want.Schedule
+	documented.Schedule, documented.MoveTimeoutSet = want.Schedule, false
 	assert.Equal(t, want, documented)
 }

@@ -71,7 +71,7 @@ func (l *loop) apply(ctx context.Context, next action.Action) error {
 	case action.Backfill:
 		result, err := backfill.Run(ctx, l.client, a.Scope, false)
 		log.Info("Backfilled", "stamped", result.Stamped, "unstamped", result.Unstamped, "failed", result.Failed, "error", text.OneLine(err))
-		l.seen.BackfillFailed = err != nil
+		l.seen.BackfillFailed, l.seen.StampsRefused = err != nil, result.Refused
 		return ctx.Err()
 	case action.StartJob:
 		result, err := trigger.Start(ctx, l.client, trigger.Request{Trigger: a.Trigger, Settings: a.Settings, Serves: a.Serves, SelfHeal: l.options.SelfHeal})

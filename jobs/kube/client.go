@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -94,7 +95,7 @@ func newScheme() (*runtime.Scheme, error) {
 	builder := runtime.NewSchemeBuilder(
 		admissionv1.AddToScheme, appsv1.AddToScheme, authorizationv1.AddToScheme, batchv1.AddToScheme,
 		coordinationv1.AddToScheme, corev1.AddToScheme, policyv1.AddToScheme, rbacv1.AddToScheme,
-		storagev1.AddToScheme, virtv1.AddToScheme,
+		schedulingv1.AddToScheme, storagev1.AddToScheme, virtv1.AddToScheme,
 	)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return nil, fmt.Errorf("registering API types: %w", err)
@@ -109,7 +110,7 @@ func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	for gvk := range scheme.AllKnownTypes() {
 		scope := meta.RESTScopeNamespace
 		switch gvk.Kind {
-		case "Node", "Namespace", "PersistentVolume", "CSINode", "ClusterRole", "ClusterRoleBinding",
+		case "Node", "Namespace", "PersistentVolume", "CSINode", "PriorityClass", "ClusterRole", "ClusterRoleBinding",
 			"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview":
 			scope = meta.RESTScopeRoot
 		}

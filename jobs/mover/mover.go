@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/action"
@@ -103,6 +104,10 @@ func (l *loop) apply(ctx context.Context, next action.Action) error {
 		ctx, cancel := context.WithTimeout(ctx, action.RequestTimeout)
 		defer cancel()
 		return l.Evictor.Evict(ctx, a.Pod)
+	case action.Restart:
+		ctx, cancel := context.WithTimeout(ctx, action.RequestTimeout)
+		defer cancel()
+		return l.client.KubeVirt.VirtualMachines(a.Move.Namespace).Restart(ctx, a.Move.Subject.Name, &virtv1.RestartOptions{})
 	case action.Cancel:
 		return migration.Cancel(ctx, l.client, a.Migration, a.UID)
 	case action.Wait:

@@ -48,6 +48,8 @@ func (s *simulation) perform(p *process, next action.Action) error {
 		return s.createMigration(p, a)
 	case action.Evict:
 		return s.evict(p, a)
+	case action.Restart:
+		return s.restart(p, a.Move)
 	case action.Cancel:
 		s.cancel(a.UID)
 	case action.Emit:
@@ -127,10 +129,29 @@ func (s *simulation) evict(p *process, a action.Evict) error {
 		s.tally["429"]++
 		return apierrors.NewTooManyRequests("kubevirt failed getting the vmi", 0)
 	}
-	s.checkMove(p, subject, a.Move, s.node(a.Move.To))
-	s.checkRestart(p, subject, a.Move)
-	s.shutDown(subject)
+	if subject.guest.onRequest {
+		s.fail("%s evicted %s, which nothing will start again", p.name, a.Move.Name)
+	}
+	s.stopForRestart(p, subject, a.Move)
 	return nil
+}
+
+func (s *simulation) restart(p *process, move state.Move) error {
+	for i := range s.instances() {
+		if i.vmi.Name == move.Name && i.node != nil && !i.guest.stopped && !i.guest.startRequested {
+			s.tally["restart by request"]++
+			i.guest.startRequested = true
+			s.stopForRestart(p, i, move)
+			return nil
+		}
+	}
+	return apierrors.NewConflict(corev1.Resource("virtualmachine"), move.Name, errors.New("the VM is not running, or is restarting"))
+}
+
+func (s *simulation) stopForRestart(p *process, i *instance, move state.Move) {
+	s.checkMove(p, i, move, s.node(move.To))
+	s.checkRestart(p, i, move)
+	s.shutDown(i)
 }
 
 func (s *simulation) cancel(uid types.UID) {

@@ -21,7 +21,10 @@ import (
 	"vmfailback.io/failback/test/fixture"
 )
 
-const gibibyte = 1 << 30
+const (
+	gibibyte = 1 << 30
+	longCopy = 40 * time.Minute
+)
 
 // cluster is the truth. failback sees it only through snapshots.
 type cluster struct {
@@ -59,7 +62,9 @@ type guest struct {
 	owner client.Object
 	homes []string
 	// migrates, consents and startsAgain are what its spec says, known here without asking the planner.
-	migrates, consents, startsAgain  bool
+	migrates, consents, startsAgain bool
+	// onRequest says that an eviction would stop it for good, and startRequested that KubeVirt will start it again.
+	onRequest, startRequested        bool
 	replicas                         int
 	optedOut, stopped, neverReady    bool
 	bootTime, shutdownTime, copyTime time.Duration
@@ -84,6 +89,8 @@ type migration struct {
 	target   *node
 	// endsAt is set once its target pod has been scheduled, and abortsAt once it has been deleted.
 	endsAt, abortsAt time.Time
+	// targetBoots is how often the target had booted when it was created.
+	targetBoots int
 }
 
 func newCluster(random *rand.Rand) *cluster {
@@ -102,6 +109,10 @@ func newCluster(random *rand.Rand) *cluster {
 		config.KeyEvents: pick(random, "boot", "boot,ready,uncordon"), "schedule": pick(random, "*/2 * * * *", "*/5 * * * *"), "pollInterval": "1m",
 		"settleTime": "1m", "moveTimeout": "5m", "migrationCooldown": "2m", "maxMigrationCooldown": "10m",
 		"maxParallel": pick(random, "1", "2", "3"), "method": pick(random, "migrate", "migrate-or-restart"),
+	}
+	if random.IntN(4) == 0 {
+		delete(c.settings, "moveTimeout")
+		c.guests[0].copyTime = longCopy
 	}
 	c.set(config.KeyMode, string(config.Active))
 	c.reconcile()
@@ -122,6 +133,9 @@ func newGuest(random *rand.Rand, name string, nodeNames []string) *guest {
 	case 2:
 		g.RunStrategy(virtv1.RunStrategyOnce)
 		g.startsAgain = false
+	case 3:
+		g.RunStrategy(virtv1.RunStrategyRerunOnFailure)
+		g.onRequest = true
 	}
 	// Most guests share the first node, so that its return has several to move.
 	first := pick(random, 0, 0, random.IntN(len(nodeNames)))
@@ -130,6 +144,9 @@ func newGuest(random *rand.Rand, name string, nodeNames []string) *guest {
 	if !g.migrates {
 		g.Bridged()
 		g.consents = random.IntN(2) == 0
+	}
+	if g.onRequest {
+		g.startsAgain = g.consents
 	}
 	if g.consents {
 		g.Restartable()

@@ -79,6 +79,7 @@ func (c *cluster) addInstance(g *guest) {
 	fixture.MarkRunning(vmi, "", true, c.now)
 	requests := fit.RequestsOf(pod)
 	g.instances = append(g.instances, &instance{guest: g, vmi: vmi, pod: pod, size: requests.Memory().Value()})
+	g.startRequested = false
 	c.changes++
 }
 
@@ -122,7 +123,7 @@ func (c *cluster) migrate(i *instance, target *node, name string, owner labels.S
 	object := fixture.Migration(name, i.vmi.Name)
 	object.UID, object.Labels, object.CreationTimestamp = types.UID(name), owner, metav1.NewTime(state.Stamp(c.now))
 	object.Status.Phase = virtv1.MigrationPending
-	c.migrations = append(c.migrations, &migration{object: object, instance: i, target: target})
+	c.migrations = append(c.migrations, &migration{object: object, instance: i, target: target, targetBoots: target.boots})
 	c.changes++
 }
 

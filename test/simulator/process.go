@@ -142,7 +142,7 @@ func (s *simulation) call(p *process, a action.Action) (done bool) {
 
 func isWrite(a action.Action) bool {
 	switch a.(type) {
-	case action.Save, action.StartJob, action.DeleteJob, action.Migrate, action.Evict, action.Cancel:
+	case action.Save, action.StartJob, action.DeleteJob, action.Migrate, action.Evict, action.Restart, action.Cancel:
 		return true
 	}
 	return false

@@ -26,6 +26,9 @@ type judge struct {
 	returnedAt       map[*node]time.Time
 	returns, noticed map[*node]int
 	restarts         []*restart
+	// barredAt is when a node was last full or held for a guest, and detours holds the moves to a lesser home that had no such excuse.
+	barredAt map[want]time.Time
+	detours  map[*guest]*node
 	// touched holds the moves that disturbed a VM, by ID.
 	touched     map[string]*instance
 	jobFailedAt time.Time
@@ -60,6 +63,7 @@ type restart struct {
 func newJudge() judge {
 	return judge{
 		movableAt: map[trip]time.Time{}, wantedSince: map[want]time.Time{}, touched: map[string]*instance{},
+		barredAt: map[want]time.Time{}, detours: map[*guest]*node{},
 		returnedAt: map[*node]time.Time{}, returns: map[*node]int{}, noticed: map[*node]int{},
 	}
 }
@@ -90,6 +94,9 @@ func (s *simulation) noteTruth() {
 					continue
 				}
 				wanted = true
+				if n.held || !s.hasRoom(n, s.sizeOfAllWhoPrefer(n)) {
+					j.barredAt[want{g, n}] = s.now
+				}
 				if active && safe && s.canTake(n, i) {
 					j.movableAt[trip{i.vmi.UID, n}] = s.now
 				}
@@ -134,6 +141,7 @@ func (s *simulation) checkMove(p *process, i *instance, move state.Move, to *nod
 	s.judge.touched[move.ID] = i
 	s.ambush()
 	readAt := p.calls[max(0, len(p.calls)-3)]
+	s.checkDetour(i, to)
 	switch {
 	case s.now.Sub(readAt) > staleAtMost:
 		s.fail("%s moved %s on facts from %s", p.name, move.Name, readAt.Format(time.TimeOnly))
@@ -146,6 +154,28 @@ func (s *simulation) checkMove(p *process, i *instance, move state.Move, to *nod
 	}
 }
 
+func (s *simulation) sizeOfAllWhoPrefer(n *node) (size int64) {
+	for i := range s.instances() {
+		if i.guest.rank(n) > i.guest.rank(i.node) {
+			size += i.size
+		}
+	}
+	return size
+}
+
+// checkDetour is the rest of promise 1. No fault lasts as long as a better home is waited for, so a VM that
+// goes home by way of its second choice has moved twice for one return.
+func (s *simulation) checkDetour(i *instance, to *node) {
+	g, j := i.guest, &s.judge
+	if j.detours[g] == i.node && g.replicas == 1 {
+		s.fail("%s moved twice: to %s, and on to %s", i.vmi.Name, i.node.name, to.name)
+	}
+	delete(j.detours, g)
+	if best := s.node(g.homes[0]); to != best && s.now.Sub(j.barredAt[want{g, best}]) > 2*staleAtMost {
+		j.detours[g] = to
+	}
+}
+
 // checkRestart holds each restart to promise 2, no lost VM.
 func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 	readAt := p.calls[max(0, len(p.calls)-3)]
@@ -153,7 +183,7 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 		return r.cameBack && (r.overAt.After(p.startedAt) || slices.ContainsFunc(s.stored.Runs, func(run state.Run) bool { return run.Name == p.name && run.Moved > 0 }))
 	})
 	for _, r := range s.judge.restarts {
-		overdue := readAt.Sub(r.at) > s.parsed.MoveTimeout+2*staleAtMost
+		overdue := readAt.Sub(r.at) > s.parsed.MoveTimeout+r.guest.shutdownTime+2*staleAtMost
 		halted := !r.haltedAt.IsZero() && r.haltedAt.Before(readAt)
 		if r.overAt.IsZero() && (overdue || halted || !sawOneComeBack) {
 			s.fail("%s restarted %s while %s, restarted at %s, is still down", p.name, move.Name, r.guest.Name, r.at.Format(time.TimeOnly))
@@ -168,6 +198,11 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 func (s *simulation) checkCancel(m *migration) {
 	if !objects.IsOurs(m.object) {
 		s.fail("migration %s, which is not failback's, was cancelled", m.object.Name)
+	}
+	targetIsWell := m.target.up && m.target.boots == m.targetBoots && m.target.readyChangedAt.Before(m.object.CreationTimestamp.Add(-staleAtMost))
+	copyingFor := m.instance.guest.copyTime - m.endsAt.Sub(s.now)
+	if !s.parsed.MoveTimeoutSet && m.copying() && copyingFor > 2*staleAtMost && targetIsWell && s.now.Sub(m.target.bootedAt) > s.now.Sub(m.object.CreationTimestamp.Time)+staleAtMost {
+		s.fail("migration %s was cancelled while it was copying", m.object.Name)
 	}
 }
 
@@ -193,6 +228,9 @@ func (s *simulation) checkSave(changed *state.State) {
 		}
 		history, touched := changed.VMs.History[move.Key], s.judge.touched[move.ID] != nil
 		counted := history.Last().After(s.stored.VMs.History[move.Key].Last())
+		if counted && !history.Failed && move.Method == state.Migrate && s.now.Sub(move.StartedAt) >= longCopy {
+			s.tally["long migration"]++
+		}
 		cameBack := slices.ContainsFunc(s.judge.restarts, func(r *restart) bool { return r.id == move.ID && r.cameBack })
 		if counted && !history.Failed && touched && move.Method == state.Restart && !cameBack {
 			s.fail("the restart of %s counts as done, but no replacement has been Ready", move.Name)

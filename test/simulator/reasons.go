@@ -53,7 +53,9 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.WouldNotReturn:
 		return !g.migrates && (!g.startsAgain || g.stopped)
 	case plan.Busy:
-		return len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		return g.startRequested || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+	case plan.BetterHomeExpected:
+		return len(g.homes) > 1 && g.rank(i.node) == 0
 	case plan.RestartsHalted:
 		return slices.ContainsFunc(s.guests, func(other *guest) bool { return s.wasRestartedAndIsDown(other) })
 	case plan.Paused:

@@ -51,7 +51,8 @@ func TestThePromisesHold(t *testing.T) {
 		assert.Positive(t, total[f.name], f.name)
 	}
 	for _, name := range []string{
-		"migrate", "restart", "cancel", "crash", "lost reply", "stale reply", "conflict", "429",
+		"migrate", "restart", "cancel", "crash", "lost reply", "stale reply", "conflict", "429", "restart by request", "long migration",
+		"reason BetterHomeExpected",
 		"MovedHome", "MoveFailed", "ReturnServed", "reason RestartsHalted", "reason JobFailing", "reason Busy", "reason NoRoomAtHome",
 	} {
 		assert.Positive(t, total[name], name)

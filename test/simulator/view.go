@@ -83,6 +83,9 @@ func (g *guest) render() metav1.Object {
 	if owner, isVM := g.owner.(*virtv1.VirtualMachine); isVM {
 		vm := *owner
 		vm.Annotations = annotations
+		if g.startRequested && !g.stopped {
+			vm.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StartRequest}}
+		}
 		if g.stopped {
 			vm.Spec.RunStrategy = new(virtv1.RunStrategyHalted)
 		}

@@ -31,8 +31,9 @@ type Observed struct {
 	// Pod is the pod that AskFilters was about, or nil if it is gone, and Allowed the answer.
 	Pod     *corev1.Pod
 	Allowed bool
-	// BackfillFailed and StartErr are the results of Backfill and StartJob, after which the other actions go on.
+	// These are the results of Backfill and StartJob, after which the other actions go on.
 	BackfillFailed bool
+	StampsRefused  map[state.Key]string
 	StartErr       error
 	// Err is the error that ended the latest step's actions, or nil.
 	Err error
@@ -41,7 +42,7 @@ type Observed struct {
 // ErrLimit is the error of an Evict that the policy's limits forbid.
 var ErrLimit = errors.New("the policy's eviction limit is reached")
 
-// RequestTimeout ends a Migrate or an Evict. A request that has not taken effect by then never will.
+// RequestTimeout ends a Migrate, an Evict or a Restart. A request that has not taken effect by then never will.
 const RequestTimeout = 15 * time.Second
 
 // The reads.
@@ -90,6 +91,8 @@ type (
 		Move state.Move
 		Pod  *corev1.Pod
 	}
+	// Restart asks KubeVirt to restart a move's VM.
+	Restart struct{ Move state.Move }
 	// Cancel deletes a migration.
 	Cancel struct {
 		Migration snapshot.Name
@@ -135,6 +138,7 @@ func (StartJob) isAction()    {}
 func (DeleteJob) isAction()   {}
 func (Migrate) isAction()     {}
 func (Evict) isAction()       {}
+func (Restart) isAction()     {}
 func (Cancel) isAction()      {}
 func (Emit) isAction()        {}
 func (Log) isAction()         {}

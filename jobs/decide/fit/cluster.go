@@ -88,7 +88,10 @@ func (c *Cluster) Reserve(pod *corev1.Pod, node string, arrived func(*corev1.Pod
 func recovered(n *corev1.Node) *corev1.Node {
 	n = n.DeepCopy()
 	n.Spec.Unschedulable = false
-	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool { return strings.HasPrefix(t.Key, "node.kubernetes.io/") })
+	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
+		// Network and storage agents keep pods off a node until they have started, by a taint that ends so.
+		return strings.HasPrefix(t.Key, "node.kubernetes.io/") || strings.HasSuffix(t.Key, "not-ready") || t.Key == "kubevirt.io/drain"
+	})
 	n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	metav1.SetMetaDataLabel(&n.ObjectMeta, virtv1.NodeSchedulable, "true")
 	return n

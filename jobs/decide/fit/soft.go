@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 )
 
 // The scheduler weighs soft rules about other pods as heavily as node affinity. So a VM is restarted
@@ -104,4 +105,12 @@ func (c *Cluster) Admits(next *Pod, n *Node) bool {
 	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 	return c.Ready(n.Name) && (!n.Spec.Unschedulable || tolerates(next.Pod, &cordon)) &&
 		Untolerated(next.Pod, n, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == "" && unselected(next, n) == ""
+}
+
+// AdmitsOnceBack is Admits for the node as it will be after a reboot or a drain.
+func (c *Cluster) AdmitsOnceBack(next *Pod, n *Node) bool {
+	_, runsVMs := n.Labels[virtv1.NodeSchedulable]
+	_, needsThat := next.Spec.NodeSelector[virtv1.NodeSchedulable]
+	back := &Node{Node: recovered(n.Node)}
+	return (runsVMs || !needsThat) && Untolerated(next.Pod, back, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == "" && unselected(next, back) == ""
 }

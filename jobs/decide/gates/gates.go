@@ -7,7 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
+	"vmfailback.io/failback/jobs/decide/daemons"
 	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
@@ -19,7 +22,7 @@ import (
 // Name names a gate.
 type Name string
 
-// The gates, in the order they are checked. Before the last, each storage system has one of its own name.
+// The gates, in the order they are checked. Before the last two, each storage system has one of its own name.
 const (
 	NodeReady Name = "NodeReady"
 	Cordoned  Name = "Cordoned"
@@ -27,6 +30,7 @@ const (
 	Flapping  Name = "Flapping"
 	Pressure  Name = "Pressure"
 	Settling  Name = "Settling"
+	DaemonSet Name = "DaemonSet"
 	KubeVirt  Name = "KubeVirt"
 )
 
@@ -44,6 +48,9 @@ type Checker struct {
 	s       *snapshot.Snapshot
 	now     time.Time
 	storage []storage.System
+	daemons daemons.Pods
+	// assumed holds the nodes whose gates are taken to be open.
+	assumed sets.Set[string]
 	checked map[string]Gate
 	// handlers caches unreadyHandlers, which is the same for every node.
 	handlers *string
@@ -51,11 +58,18 @@ type Checker struct {
 
 // New returns a Checker for a snapshot at a time.
 func New(s *snapshot.Snapshot, now time.Time) *Checker {
-	return &Checker{s: s, now: now, storage: storage.Systems(s), checked: map[string]Gate{}}
+	namespaces := sets.New[string]()
+	for _, name := range s.Settings.ReadyDaemonSets {
+		namespaces.Insert(name.Namespace)
+	}
+	return &Checker{s: s, now: now, storage: storage.Systems(s), daemons: daemons.Index(s, namespaces), assumed: sets.New[string](), checked: map[string]Gate{}}
 }
 
 // AssumeOpen makes every gate of the node pass.
-func (c *Checker) AssumeOpen(node string) { c.checked[node] = Gate{Open: true} }
+func (c *Checker) AssumeOpen(node string) {
+	c.checked[node] = Gate{Open: true}
+	c.assumed.Insert(node)
+}
 
 // Check returns the state of a node's gates.
 func (c *Checker) Check(node *corev1.Node) Gate {
@@ -68,15 +82,8 @@ func (c *Checker) Check(node *corev1.Node) Gate {
 }
 
 func (c *Checker) check(node *corev1.Node) Gate {
-	record := c.s.State.Nodes[node.Name]
+	record, bootedAfter := ptr.Deref(c.s.State.Nodes[node.Name], state.Node{}), c.bootedAfter(node)
 	ready, back := objects.NodeReady(node)
-	// With no record, the last change of Ready may have been a boot. Pods can start a little before it.
-	bootedAfter := back.Add(-time.Minute)
-	if record == nil {
-		record = &state.Node{}
-	} else {
-		bootedAfter = record.BootedAfter
-	}
 	if record.ReturnedAt.After(back) {
 		back = record.ReturnedAt
 	}
@@ -102,10 +109,54 @@ func (c *Checker) check(node *corev1.Node) Gate {
 			return Gate{Name: Name(system.Name()), Message: why}
 		}
 	}
+	if why := c.daemonSets(node, bootedAfter); why != "" {
+		return Gate{Name: DaemonSet, Message: why}
+	}
 	if why := c.kubeVirt(node, back); why != "" {
 		return Gate{Name: KubeVirt, Message: why}
 	}
 	return Gate{Open: true}
+}
+
+// bootedAfter returns the time before which a pod's status is stale.
+func (c *Checker) bootedAfter(node *corev1.Node) time.Time {
+	if record := c.s.State.Nodes[node.Name]; record != nil {
+		return record.BootedAfter
+	}
+	// With no record, the last change of Ready may have been a boot. Pods can start a little before it.
+	_, back := objects.NodeReady(node)
+	return back.Add(-time.Minute)
+}
+
+// ForClaims says what the volumes behind some claims still lack on a node whose gates are open, or returns "".
+func (c *Checker) ForClaims(node *corev1.Node, claims []snapshot.Name) string {
+	if c.assumed.Has(node.Name) {
+		return ""
+	}
+	for _, claim := range claims {
+		for _, system := range c.storage {
+			if why := system.AttachProblem(claim, node, c.bootedAfter(node)); why != "" {
+				return why
+			}
+		}
+	}
+	return ""
+}
+
+func (c *Checker) daemonSets(node *corev1.Node, bootedAfter time.Time) string {
+	part := c.s.Parts.DaemonSets
+	for _, name := range c.s.Settings.ReadyDaemonSets {
+		switch ds := c.s.DaemonSets[name]; {
+		case part.Unknown() != "":
+			return "could not read the DaemonSets that readyDaemonSets names: " + part.Unknown()
+		case part.Status == snapshot.NotInstalled: // A file without that kind.
+		case ds == nil:
+			return fmt.Sprintf("there is no DaemonSet %s, which readyDaemonSets names", name)
+		case daemons.BelongsOn(ds, node) && c.daemons.Problem(ds, node.Name, bootedAfter) != "":
+			return fmt.Sprintf("DaemonSet %s %s", name, c.daemons.Problem(ds, node.Name, bootedAfter))
+		}
+	}
+	return ""
 }
 
 func pressureOn(node *corev1.Node) corev1.NodeConditionType {

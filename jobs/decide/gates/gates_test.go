@@ -42,6 +42,15 @@ func newSite() site {
 	return site{s, s.Nodes["a"], s.State.Nodes["a"], s.Pods[snapshot.NameOf(pod)], s.DaemonSets[snapshot.NameOf(daemons)]}
 }
 
+// waitFor names a DaemonSet in readyDaemonSets, whose pod has been ready since the given time.
+func (s site) waitFor(namespace string, since time.Time) *appsv1.DaemonSet {
+	pod := fixture.Pod("csi", "a", "1Mi")
+	pod.Namespace, pod.Status = namespace, fixture.RunningStatus(pod, since, true)
+	daemons := &appsv1.DaemonSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
+	s.Add(pod, daemons, fixture.Config("readyDaemonSets", namespace+"/csi"))
+	return s.DaemonSets[snapshot.NameOf(daemons)]
+}
+
 func TestGates(t *testing.T) {
 	for name, tc := range map[string]struct {
 		given  func(site)
@@ -79,6 +88,17 @@ func TestGates(t *testing.T) {
 		"a daemon's status is old": {func(s site) { s.manager.Status = fixture.RunningStatus(s.manager, fixture.Yesterday, true) }, "Longhorn", "stale"},
 		"no Longhorn Node":         {func(s site) { clear(s.LonghornNodes) }, "Longhorn", "no Node object"},
 		"its Node is not Ready":    {func(s site) { s.LonghornNodes["a"].Status.Conditions[1].Status = "False" }, "Longhorn", "Node is not Ready"},
+
+		"a DaemonSet that is waited for is up": {given: func(s site) { s.waitFor("rook", booted) }},
+		"its pod is stale":                     {func(s site) { s.waitFor("rook", fixture.Yesterday) }, gates.DaemonSet, "rook/csi has a pod whose status is stale"},
+		"it keeps off the node": {given: func(s site) {
+			s.waitFor("rook", fixture.Yesterday).Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
+		}},
+		"it does not exist": {func(s site) { s.Add(fixture.Config("readyDaemonSets", "rook/typo")) }, gates.DaemonSet, "no DaemonSet rook/typo"},
+		"it was not read": {func(s site) {
+			s.waitFor("rook", booted)
+			s.Parts.DaemonSets = snapshot.Failed("forbidden")
+		}, gates.DaemonSet, "forbidden"},
 
 		"no KubeVirt":           {given: func(s site) { s.KubeVirt, s.node.Annotations = nil, nil }},
 		"KubeVirt is forbidden": {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Failed("forbidden") }, gates.KubeVirt, "forbidden"},

@@ -32,13 +32,17 @@ func (r Ranking) Weight(node string) int64 {
 func (r Ranking) AwayOn(node string) bool { return len(r.Better(node)) > 0 }
 
 // Better returns the nodes that beat the named one.
-func (r Ranking) Better(node string) Ranking { return r.above(r.Weight(node)) }
+func (r Ranking) Better(node string) Ranking { return r.Above(r.Weight(node)) }
 
 // Rivals returns the nodes with over half the given weight. Affinity outweighs the scheduler's taste
 // for empty nodes only against the others.
-func (r Ranking) Rivals(weight int64) Ranking { return r.above(weight / 2) }
+func (r Ranking) Rivals(weight int64) Ranking { return r.Above(weight / 2) }
 
-func (r Ranking) above(weight int64) Ranking {
+// Best returns the nodes that share the top weight. The ranking must not be empty.
+func (r Ranking) Best() Ranking { return r.Above(r[0].Weight - 1) }
+
+// Above returns the nodes with more than the given weight.
+func (r Ranking) Above(weight int64) Ranking {
 	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Weight <= weight }); end >= 0 {
 		return r[:end]
 	}

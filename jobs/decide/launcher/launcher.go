@@ -1,16 +1,17 @@
-// Package launcher predicts the pod that a move would bring into being. Fit is judged on it, not on the
-// running pod, which may carry a past migration's selector and anti-affinity or an outdated template.
+// Package launcher predicts the pod that a move would bring into being. KubeVirt renders a migration's target
+// from the VMI, and a restarted guest's pod from the template. The running pod only shows what neither says.
 package launcher
 
 import (
+	"cmp"
+	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/fit"
@@ -21,25 +22,21 @@ import (
 // Next is the pod that a move would make.
 type Next struct {
 	fit.Pod
-	// CPU holds the node labels that the guest's CPU needs for a migration.
+	// CPU holds the node selectors by which KubeVirt keeps a migrating guest on its kind of CPU. They are not in Pod.
 	CPU labels.Set
+	// UnenforcedCPU holds more labels that such a guest needs, although KubeVirt would send it to a node without them.
+	UnenforcedCPU labels.Set
+	// TSCFrequency is the clock rate that a restarted guest would be given, or 0 if it needs none.
+	TSCFrequency int64
 }
 
 // Predict returns the next pod of a running workload.
 func Predict(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) *Next {
-	next := &Next{Pod: fit.Pod{Requests: fit.RequestsOf(w.Pod), Claims: w.Claims(), Replaces: w.Pod}}
+	next := &Next{Pod: fit.Pod{Replaces: w.Pod, Claims: claims(s, w, method)}}
 	if w.VMI == nil {
-		template := w.ReplicaSet.Spec.Template
-		next.Pod.Pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: template.Labels}, Spec: template.Spec}
-		// Admission may have added to the running pod, and would again.
-		next.Spec.NodeSelector = labels.Merge(w.Pod.Spec.NodeSelector, template.Spec.NodeSelector)
-		for name, quantity := range fit.RequestsOf(next.Pod.Pod) {
-			if quantity.Cmp(next.Requests[name]) > 0 {
-				next.Requests[name] = quantity
-			}
-		}
+		next.renderPlainPod(w)
 	} else {
-		next.render(s, w, method)
+		next.renderLauncher(s, w, method)
 	}
 	next.Namespace, next.Name = w.Namespace, w.Name
 	next.Spec.NodeName, next.Spec.Containers, next.Spec.InitContainers = "", w.Pod.Spec.Containers, w.Pod.Spec.InitContainers
@@ -47,122 +44,94 @@ func Predict(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) *N
 	return next
 }
 
-func (next *Next) render(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) {
-	spec, podLabels := &w.VMI.Spec, maps.Clone(w.Pod.Labels)
+func (next *Next) renderPlainPod(w *snapshot.Workload) {
+	template := w.ReplicaSet.Spec.Template
+	next.Pod.Pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: template.Labels}, Spec: template.Spec}
+	// Admission may have added to the running pod, and would again.
+	next.Spec.NodeSelector = labels.Merge(w.Pod.Spec.NodeSelector, template.Spec.NodeSelector)
+	next.Requests = fit.RequestsOf(w.Pod)
+	raiseTo(next.Requests, fit.RequestsOf(next.Pod.Pod))
+}
+
+func (next *Next) renderLauncher(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) {
+	spec, podLabels := &w.VMI.Spec, labels.Merge(w.Pod.Labels, w.VMI.Labels)
 	if method == state.Restart {
-		spec = &w.Template().Spec
+		spec = restartedSpec(s, w)
 		maps.DeleteFunc(podLabels, func(key, _ string) bool {
 			_, fromVMI := w.VMI.Labels[key]
 			return fromVMI || key == virtv1.CreatedByLabel || key == virtv1.MigrationJobLabel
 		})
 		podLabels = labels.Merge(podLabels, w.Template().ObjectMeta.Labels)
-		fit.AddTo(next.Requests, growth(&w.VMI.Spec.Domain, &spec.Domain, next.Requests))
+		next.TSCFrequency = freshTSCFrequency(s, w)
 	} else {
-		next.CPU = guestCPU(w, s.Nodes[w.Node])
+		next.CPU, next.UnenforcedCPU = migrationCPU(w, s.Nodes[w.Node])
 	}
-	// Admission gave the running pod some tolerations, and would again.
-	admitted := slices.DeleteFunc(slices.Clone(w.Pod.Spec.Tolerations), func(t corev1.Toleration) bool {
-		return slices.ContainsFunc(w.VMI.Spec.Tolerations, func(own corev1.Toleration) bool { return own.MatchToleration(&t) })
-	})
+	next.Requests, next.ForbiddenLabels = requests(s, w, spec), forbiddenLabels(spec)
 	next.Pod.Pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: podLabels}, Spec: corev1.PodSpec{
-		NodeSelector: labels.Merge(spec.NodeSelector, platformSelector(s, w)),
-		Affinity:     spec.Affinity, TopologySpreadConstraints: spec.TopologySpreadConstraints,
-		Tolerations: append(admitted, spec.Tolerations...), ResourceClaims: w.Pod.Spec.ResourceClaims,
+		NodeSelector: nodeSelector(s, w, spec, method), Affinity: spec.Affinity, TopologySpreadConstraints: spec.TopologySpreadConstraints,
+		Tolerations:    append(admittedTolerations(w.Pod, next.Requests, s.Namespaces[w.Namespace]), spec.Tolerations...),
+		ResourceClaims: w.Pod.Spec.ResourceClaims, PriorityClassName: spec.PriorityClassName, SchedulerName: spec.SchedulerName,
 	}}
+	// What admission chose for the running pod, it would choose again.
+	if cmp.Or(spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName {
+		next.Spec.SchedulerName = w.Pod.Spec.SchedulerName
+	}
+}
+
+// restartedSpec returns the template's spec, with what defaults and an instance type gave the running VMI and would give the next.
+func restartedSpec(s *snapshot.Snapshot, w *snapshot.Workload) *virtv1.VirtualMachineInstanceSpec {
+	spec, running := w.Template().Spec, &w.VMI.Spec
+	spec.Architecture, spec.SchedulerName = cmp.Or(spec.Architecture, running.Architecture), cmp.Or(spec.SchedulerName, running.SchedulerName)
+	if spec.Domain.Machine == nil || spec.Domain.Machine.Type == "" {
+		spec.Domain.Machine = running.Domain.Machine
+	}
+	if w.VM != nil && w.VM.Spec.Instancetype != nil {
+		spec.Domain.CPU, spec.Domain.Memory, spec.Domain.Resources = running.Domain.CPU, running.Domain.Memory, running.Domain.Resources
+		spec.Domain.Devices.GPUs, spec.Domain.Devices.HostDevices = running.Domain.Devices.GPUs, running.Domain.Devices.HostDevices
+		if len(spec.NodeSelector) == 0 { // KubeVirt takes it from one of the two, never both.
+			spec.NodeSelector = running.NodeSelector
+		}
+	}
+	if cpu := ptr.Deref(spec.Domain.CPU, virtv1.CPU{}); cpu.Model == "" && running.Domain.CPU != nil {
+		cpu.Model = cmp.Or(configuration(s).CPUModel, running.Domain.CPU.Model)
+		spec.Domain.CPU = &cpu
+	}
+	return &spec
+}
+
+// admittedTolerations returns those that Kubernetes itself gave the running pod, and would give the next.
+func admittedTolerations(pod *corev1.Pod, requests corev1.ResourceList, namespace *corev1.Namespace) []corev1.Toleration {
+	var defaults []corev1.Toleration
+	if namespace != nil {
+		_ = json.Unmarshal([]byte(namespace.Annotations[snapshot.DefaultTolerations]), &defaults) // Most have none.
+	}
+	return slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), func(t corev1.Toleration) bool {
+		_, forADevice := requests[corev1.ResourceName(t.Key)]
+		byDefault := slices.ContainsFunc(defaults, func(d corev1.Toleration) bool { return d.Key == t.Key })
+		return !forADevice && !byDefault && t.Key != corev1.TaintNodeNotReady && t.Key != corev1.TaintNodeUnreachable
+	})
+}
+
+// stateVolume is the pod's volume for a persistent TPM or EFI.
+const stateVolume = "vm-state"
+
+func claims(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) []snapshot.Name {
+	if w.VMI == nil {
+		return w.Claims()
+	}
+	volumes := w.VMI.Spec.Volumes
 	if method == state.Restart {
-		next.Spec.NodeSelector = labels.Merge(next.Spec.NodeSelector, hardwareSelector(spec))
-		if w.VM != nil && w.VM.Spec.Instancetype != nil { // It adds its own selector to every VMI.
-			next.Spec.NodeSelector = labels.Merge(w.VMI.Spec.NodeSelector, next.Spec.NodeSelector)
-		}
-		next.ForbiddenLabels = forbiddenFeatures(spec)
+		volumes = w.Template().Spec.Volumes
 	}
-	if a := w.Pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		// KubeVirt adds the same expressions to every term.
-		for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-			for _, e := range term.MatchExpressions {
-				if isKubeVirtLabel(e.Key) && e.Operator == corev1.NodeSelectorOpDoesNotExist {
-					next.ForbiddenLabels = append(next.ForbiddenLabels, e)
-				}
-			}
+	needed := snapshot.ClaimsOf(w.Namespace, volumes)
+	for _, v := range w.Pod.Spec.Volumes {
+		if v.Name != stateVolume || v.PersistentVolumeClaim == nil {
+			continue
+		}
+		// Unless the state's claim is shared, a migration's target gets a new one.
+		if claim := (snapshot.Name{Namespace: w.Namespace, Name: v.PersistentVolumeClaim.ClaimName}); method == state.Restart || s.IsShared(claim) {
+			needed = append(needed, claim)
 		}
 	}
-}
-
-func isKubeVirtLabel(key string) bool {
-	return strings.Contains(key, "kubevirt.io/") || key == corev1.LabelArchStable || key == virtv1.DeprecatedCPUManager
-}
-
-// platformSelector returns the selectors that KubeVirt and admission add to any pod of this VM.
-func platformSelector(s *snapshot.Snapshot, w *snapshot.Workload) labels.Set {
-	_, migrated := w.Pod.Labels[virtv1.MigrationJobLabel]
-	last := w.LastMigration()
-	selector := labels.Set{}
-	for key, value := range w.Pod.Spec.NodeSelector {
-		_, users := w.VMI.Spec.NodeSelector[key]
-		// Without the migration's record, any foreign key of a migrated pod may be its aim.
-		aim := key == corev1.LabelHostname || migrated && last == nil && !isKubeVirtLabel(key)
-		if last != nil {
-			_, added := last.Spec.AddedNodeSelector[key]
-			aim = aim || added
-		}
-		if !users && !aim && !addedForHostModel(w, key) {
-			selector[key] = value
-		}
-	}
-	if kv := s.KubeVirt; kv != nil && kv.Spec.Configuration.DeveloperConfiguration != nil {
-		maps.Copy(selector, kv.Spec.Configuration.DeveloperConfiguration.NodeSelectors)
-	}
-	return selector
-}
-
-// growth returns what a restart would request on top, because the template has grown since the VMI started.
-func growth(running, template *virtv1.DomainSpec, requests corev1.ResourceList) corev1.ResourceList {
-	before, extra := demand(running), corev1.ResourceList{}
-	for name, quantity := range demand(template) {
-		if had, known := before[name]; known || name != corev1.ResourceMemory {
-			if quantity.Sub(had); quantity.Sign() > 0 {
-				extra[name] = quantity
-			}
-		}
-	}
-	if _, explicit := demand(template)[corev1.ResourceCPU]; !explicit && vCPUs(template) > vCPUs(running) {
-		perCPU := requests.Cpu().MilliValue() / vCPUs(running)
-		extra[corev1.ResourceCPU] = *resource.NewMilliQuantity(perCPU*(vCPUs(template)-vCPUs(running)), resource.DecimalSI)
-	}
-	return extra
-}
-
-func demand(domain *virtv1.DomainSpec) corev1.ResourceList {
-	list := corev1.ResourceList{}
-	fit.AddTo(list, domain.Resources.Requests)
-	if _, set := list[corev1.ResourceMemory]; !set && domain.Memory != nil && domain.Memory.Guest != nil {
-		list[corev1.ResourceMemory] = domain.Memory.Guest.DeepCopy()
-	}
-	if domain.Memory != nil && domain.Memory.Hugepages != nil {
-		list[corev1.ResourceName(corev1.ResourceHugePagesPrefix+domain.Memory.Hugepages.PageSize)] = list.Memory().DeepCopy()
-	}
-	if cpu := domain.CPU; cpu != nil && cpu.DedicatedCPUPlacement && list.Cpu().IsZero() {
-		list[corev1.ResourceCPU] = *resource.NewQuantity(vCPUs(domain), resource.DecimalSI)
-	}
-	one := func(device string) {
-		if device != "" {
-			fit.AddTo(list, corev1.ResourceList{corev1.ResourceName(device): *resource.NewQuantity(1, resource.DecimalSI)})
-		}
-	}
-	for _, gpu := range domain.Devices.GPUs {
-		one(gpu.DeviceName)
-	}
-	for _, device := range domain.Devices.HostDevices {
-		one(device.DeviceName)
-	}
-	return list
-}
-
-func vCPUs(domain *virtv1.DomainSpec) int64 {
-	if domain.CPU == nil {
-		return 1
-	}
-	const most = 1 << 12 // Keeps the product of nonsense values from overflowing.
-	count := func(n uint32) int64 { return int64(min(max(n, 1), most)) }
-	return count(domain.CPU.Sockets) * count(domain.CPU.Cores) * count(domain.CPU.Threads)
+	return needed
 }

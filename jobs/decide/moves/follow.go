@@ -23,6 +23,8 @@ import (
 type progress struct {
 	// started says that the cluster shows the move.
 	started bool
+	// excused says that it is queued, copying or shutting down, which the default moveTimeout does not count.
+	excused bool
 	// giveUp is why a migration is no longer worth waiting for.
 	giveUp string
 	// cancel is a migration to delete.
@@ -76,6 +78,10 @@ func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Sn
 	} else if p.started && move.Phase == "" { // Release 1 has announced it.
 		st.Moving(move.ID).Phase = state.Started
 		then = append(then, action.Info("Following a move", move.LogValues()...))
+	}
+	if p.excused && p.giveUp == "" && move.Unexcused(now) >= state.ExcuseEvery {
+		st.Moving(move.ID).ExcusedAt = state.Stamp(now)
+		then = append(then, action.Log{Verbosity: 1, Message: "A move is slow, but under way", Values: move.LogValues()})
 	}
 	if p.giveUp != "" {
 		stored := st.Moving(move.ID)
@@ -150,5 +156,8 @@ func (r *Run) judgeUnseen(move state.Move, now time.Time) progress {
 }
 
 func (r *Run) late(move state.Move, now time.Time) bool {
-	return r.settings.MoveTimeout > 0 && now.Sub(move.StartedAt) > r.settings.MoveTimeout
+	if r.settings.MoveTimeoutSet {
+		return now.Sub(move.StartedAt) > r.settings.MoveTimeout
+	}
+	return r.settings.MoveTimeout > 0 && move.Unexcused(now) > r.settings.MoveTimeout
 }

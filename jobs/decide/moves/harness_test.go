@@ -28,7 +28,7 @@ type driver struct {
 	now  time.Time
 	run  moves.Run
 	seen action.Observed
-	// requestErr is the answer to every Migrate and Evict, and saveErr to every Save.
+	// requestErr is the answer to every Migrate, Evict and Restart, and saveErr to every Save.
 	requestErr error
 	saveErr    error
 	// requested holds the moves that were asked for, and cancelled the state as it was stored at each Cancel.
@@ -100,6 +100,11 @@ func (d *driver) perform(next action.Action) {
 		d.request(a.Move, func() {
 			delete(d.s.Pods, snapshot.NameOf(a.Pod))
 			delete(d.s.VMIs, name(a.Move.Name))
+		})
+	case action.Restart:
+		d.request(a.Move, func() {
+			d.s.VMs[name(a.Move.Name)].Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StartRequest}}
+			d.s.VMIs[name(a.Move.Name)].DeletionTimestamp = new(metav1.NewTime(d.now))
 		})
 	case action.Cancel:
 		d.cancelled = append(d.cancelled, d.s.State)

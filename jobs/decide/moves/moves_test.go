@@ -140,7 +140,7 @@ func TestAKillAfterACancelLosesNoBackoff(t *testing.T) {
 	d.newRun("")
 	d.work(time.Minute)
 	assert.Equal(t, []string{"p failed"}, d.results())
-	assert.ErrorContains(t, d.exit.Err, "(moveTimeout), so the migration was cancelled")
+	assert.ErrorContains(t, d.exit.Err, "(moveTimeout), in phase Pending, so the migration was cancelled")
 	assert.Equal(t, "CoolingDown=1", d.reasons())
 }
 

@@ -58,7 +58,7 @@ func Options(s *snapshot.Snapshot, trigger state.Trigger) plan.Options {
 	case state.TriggerReturn:
 		return plan.Triggered(s)
 	default:
-		return plan.Options{Target: func(string) bool { return false }}
+		return plan.Options{Triggers: func(string) bool { return false }}
 	}
 }
 

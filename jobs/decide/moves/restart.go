@@ -22,7 +22,9 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 	guest := recovery.Of(s, move)
 	oldPod := s.Pods[snapshot.Name{Namespace: move.Namespace, Name: move.Pod}]
 	oldPodHasEnded := oldPod == nil || objects.PodEnded(oldPod)
-	p := progress{guest: &guest, started: oldPodHasEnded || oldPod.DeletionTimestamp != nil || r.knownStarted(move)}
+	p := progress{guest: &guest, started: oldPodHasEnded || oldPod.DeletionTimestamp != nil || requested(s, move) || r.knownStarted(move)}
+	// A pod's deletion timestamp is the end of its grace period.
+	p.excused = !oldPodHasEnded && oldPod.DeletionTimestamp != nil && now.Before(oldPod.DeletionTimestamp.Time)
 	if _, seen := r.refusedSince[move.ID]; !seen || !guest.Refused || !oldPodHasEnded {
 		r.refusedSince[move.ID] = now
 	}
@@ -37,13 +39,19 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 		return p.ends(state.Cancelled, guest.Why)
 	case now.Sub(r.refusedSince[move.ID]) > refusalLasts:
 		return p.ends(state.Failed, "its replacement is refused: "+guest.Why)
-	case r.late(move, now):
-		if guest.Stage == recovery.Untouched && (oldPodHasEnded || oldPod.DeletionTimestamp != nil) {
+	case r.late(move, now) && (r.settings.MoveTimeoutSet || !p.excused):
+		if guest.Stage == recovery.Untouched && (oldPodHasEnded || oldPod.DeletionTimestamp != nil || requested(s, move)) {
 			guest.Stage, guest.Why = recovery.Down, recovery.ShuttingDown // Its VMI has yet to say so.
 		}
 		return p.ends(state.Failed, fmt.Sprintf("it was not Ready there after %s (moveTimeout)%s", r.settings.MoveTimeout, text.Because(guest.Why)))
 	}
 	return p
+}
+
+// requested reports whether KubeVirt has taken a restart by request in hand.
+func requested(s *snapshot.Snapshot, move state.Move) bool {
+	vm, vmi := s.VMs[snapshot.Name{Namespace: move.Namespace, Name: move.Subject.Name}], s.VMIs[snapshot.Name{Namespace: move.Namespace, Name: move.Name}]
+	return move.ByRequest && (vm != nil && len(vm.Status.StateChangeRequests) > 0 || vmi == nil || vmi.DeletionTimestamp != nil)
 }
 
 // landedAtHome accepts any node that the guest likes as much as the target.

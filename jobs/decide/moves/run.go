@@ -215,16 +215,20 @@ func (r *Run) choose(st *state.State, now time.Time) []action.Action {
 	return r.wait(st, now)
 }
 
-// wait is short while restarts are young, since many take only seconds. A migration's end cuts it short.
+// wait is short while moves are young, since many take only seconds. A migration's end cuts it short.
 func (r *Run) wait(st *state.State, now time.Time) []action.Action {
-	const shortest, longest = 100 * time.Millisecond, 2 * time.Second
-	interval := longest
-	for _, move := range st.InFlight {
-		if move.Method == state.Restart {
-			interval = min(interval, now.Sub(move.StartedAt)/10)
+	const shortestForRestart, shortest, longest = 100 * time.Millisecond, 2 * time.Second, 10 * time.Second
+	interval := shortest
+	for i, move := range st.InFlight {
+		tenth := now.Sub(cmp.Or(move.CancelledAt, move.StartedAt)) / 10
+		if move.Method == state.Migrate {
+			tenth = max(tenth, shortest)
+		}
+		if i == 0 || tenth < interval {
+			interval = min(max(tenth, shortestForRestart), longest)
 		}
 	}
-	return []action.Action{action.Wait{Longest: max(interval, shortest)}, r.readMoves()}
+	return []action.Action{action.Wait{Longest: interval}, r.readMoves()}
 }
 
 func (r *Run) readMoves() action.Action {

@@ -54,9 +54,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 		return r.choose(seen.State, now)
 	}
 	options := Options(s, r.record.Trigger)
-	mayTarget := options.Target
-	options.Only = queued.Workload
-	options.Target = func(node string) bool { return node == queued.To && (mayTarget == nil || mayTarget(node)) }
+	options.Only, options.To = queued.Workload, queued.To
 	p := plan.Make(s, now, options)
 	if len(p.Moves) == 0 || seen.Pod == nil || seen.Pod.UID != p.Moves[0].Workload.Pod.UID {
 		r.queue.remove(queued)
@@ -83,7 +81,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 
 // outline holds what decides whether two moves may be in flight together.
 func outline(planned plan.Move) state.Move {
-	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint}
+	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint, ByRequest: planned.ByRequest}
 	move.Key, _ = snapshot.HistoryKey(planned.Workload)
 	if vm := planned.Workload.VM; vm != nil && move.Method == state.Restart {
 		move.Pool = objects.PoolOf(vm)
@@ -120,6 +118,9 @@ func (r *Run) request(seen action.Observed, now time.Time) []action.Action {
 		return []action.Action{r.readMoves()}
 	}
 	r.stage = requesting
+	if move.ByRequest {
+		return []action.Action{action.Restart{Move: move}}
+	}
 	if move.Method == state.Restart {
 		return []action.Action{action.Evict{Move: move, Pod: seen.Pod}}
 	}

@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -10,38 +12,34 @@ import (
 	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/launcher"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// candidate is a workload that may move, with its method and the pod that the move would make.
-type candidate struct {
-	*launcher.Next
-	w      *home.Workload
-	method state.Method
+// choice is a node that can take a VM, and how the VM would get there.
+type choice struct {
+	*candidate
+	target *fit.Node
 }
 
 // chooseHome returns the best node that can take the VM. If none can, the obstacle is that of the
 // first choice, and the message adds the next one's.
-func (p *planner) chooseHome(next *candidate) (*fit.Node, *obstacle) {
-	var refusals []*obstacle
-	for _, choice := range next.w.Ranking.Better(next.w.Node) {
-		if p.options.Target != nil && !p.options.Target(choice.Node.Name) {
-			continue
-		}
-		target := p.cluster.Node(choice.Node.Name)
-		why := p.refusal(next, target, choice.Weight)
-		if why == nil && p.later != nil {
-			if why = p.later.refusal(next, p.later.cluster.Node(target.Name), choice.Weight); why != nil {
-				why.message = "once the pods that are terminating or moving have gone, " + why.message
-			}
-		}
-		if why == nil {
-			return target, nil
-		}
-		refusals = append(refusals, &obstacle{why.reason, target.Name + ": " + why.message})
+func (p *planner) chooseHome(next *candidate) (choice, *obstacle) {
+	homes := p.homesInReach(next.w)
+	if len(homes) == 0 {
+		return choice{}, &obstacle{NoReturnOwed, "no node that suits it better has come back from a reboot or a drain, so nothing has triggered a move"}
 	}
-	if len(refusals) == 0 {
-		return nil, &obstacle{NoReturnOwed, "no node that suits it better has come back from a reboot or a drain, so nothing has triggered a move"}
+	var refusals []*obstacle
+	for len(homes) > 0 {
+		equals := homes.Best()
+		homes = homes[len(equals):]
+		for _, target := range p.inOrderOfMerit(next, equals) {
+			chosen, why := p.try(next, target, equals[0].Weight)
+			if why == nil {
+				return chosen, p.betterHomeExpected(chosen, equals[0].Weight)
+			}
+			refusals = append(refusals, &obstacle{why.reason, target.Name + ": " + why.message})
+		}
 	}
 	why := refusals[0]
 	if len(refusals) > 1 {
@@ -50,12 +48,91 @@ func (p *planner) chooseHome(next *candidate) (*fit.Node, *obstacle) {
 	if len(refusals) > 2 {
 		why.message += fmt.Sprintf("; %d more cannot take it either", len(refusals)-2)
 	}
-	return nil, why
+	return choice{}, why
+}
+
+// homesInReach returns the nodes that a VM may be sent to. Once a node has triggered its move, any node that is
+// at least as good may have it, or it would go there by a detour.
+func (p *planner) homesInReach(w *home.Workload) home.Ranking {
+	better := w.Ranking.Better(w.Node)
+	if p.options.Triggers != nil {
+		least := int64(math.MaxInt64)
+		for _, c := range better {
+			if p.options.Triggers(c.Node.Name) {
+				least = c.Weight
+			}
+		}
+		better = better.Above(least - 1)
+	}
+	if p.options.To == "" {
+		return better
+	}
+	return slices.DeleteFunc(slices.Clone(better), func(c home.Choice) bool { return c.Node.Name != p.options.To })
+}
+
+// inOrderOfMerit sorts equal homes by the VM's soft rules, and then the least loaded first.
+func (p *planner) inOrderOfMerit(next *candidate, equals home.Ranking) []*fit.Node {
+	nodes, scores := make([]*fit.Node, len(equals)), map[*fit.Node]int{}
+	for i, c := range equals {
+		nodes[i] = p.cluster.Node(c.Node.Name)
+	}
+	if len(nodes) == 1 {
+		return nodes
+	}
+	loads := map[*fit.Node]float64{}
+	for _, n := range nodes {
+		scores[n], loads[n] = p.cluster.SoftScore(&next.Pod, n), n.Load(&next.Pod)
+	}
+	slices.SortStableFunc(nodes, func(a, b *fit.Node) int {
+		return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(loads[a], loads[b]))
+	})
+	return nodes
+}
+
+// try judges one target. If only its CPU bars a migration, the VM's own consent allows a restart instead.
+func (p *planner) try(next *candidate, target *fit.Node, weight int64) (choice, *obstacle) {
+	if why := p.refusalInBothViews(next, target, weight); why != nil {
+		return choice{}, why
+	}
+	barred := cpuBarsMigration(next, target)
+	if barred == "" {
+		return choice{next, target}, nil
+	}
+	if !OwnConsent(next.w) {
+		return choice{}, &obstacle{HomeUnsuitable, barred + "; the VM's own annotation " + names.Method + ": migrate-or-restart would allow a restart"}
+	}
+	restart, why := p.restart(next.w)
+	if why == nil {
+		why = p.refusalInBothViews(restart, target, weight)
+	}
+	if why != nil {
+		return choice{}, &obstacle{why.reason, barred + "; " + why.message}
+	}
+	return choice{restart, target}, nil
+}
+
+func cpuBarsMigration(next *candidate, target *fit.Node) string {
+	missing := fit.MissingLabels(labels.Merge(next.CPU, next.UnenforcedCPU), target)
+	if missing == "" {
+		return ""
+	}
+	return fmt.Sprintf("its CPU cannot take a %s guest that runs on %s: it lacks %s", launcher.CPUModel(&next.w.VMI.Spec), next.w.Node, missing)
+}
+
+func (p *planner) refusalInBothViews(next *candidate, target *fit.Node, weight int64) *obstacle {
+	if why := p.refusal(next, target, weight); why != nil || p.later == nil {
+		return why
+	}
+	why := p.later.refusal(next, p.later.cluster.Node(target.Name), weight)
+	if why != nil {
+		why.message = "once the pods that are terminating or moving have gone, " + why.message
+	}
+	return why
 }
 
 func (p *planner) refusal(next *candidate, target *fit.Node, weight int64) *obstacle {
-	if gate := p.gates.Check(target.Node); !gate.Open {
-		return &obstacle{HomeNotReady, fmt.Sprintf("gate %s is closed: %s", gate.Name, gate.Message)}
+	if why := p.notReadyFor(next, target); why != "" {
+		return &obstacle{HomeNotReady, why}
 	}
 	if why := p.unsuitable(next, target); why != "" {
 		return &obstacle{HomeUnsuitable, why}
@@ -71,6 +148,14 @@ func (p *planner) refusal(next *candidate, target *fit.Node, weight int64) *obst
 	return nil
 }
 
+// notReadyFor names a closed gate, or something that the VM's own volumes need on the node.
+func (p *planner) notReadyFor(next *candidate, n *fit.Node) string {
+	if gate := p.gates.Check(n.Node); !gate.Open {
+		return fmt.Sprintf("gate %s is closed: %s", gate.Name, gate.Message)
+	}
+	return p.gates.ForClaims(n.Node, next.Claims)
+}
+
 // unsuitable adds what the scheduler would overlook to what it would refuse.
 func (p *planner) unsuitable(next *candidate, target *fit.Node) string {
 	if len(next.Spec.ResourceClaims) > 0 {
@@ -82,7 +167,7 @@ func (p *planner) unsuitable(next *candidate, target *fit.Node) string {
 		if next.w.VM == nil && why == "" { // A new replica appears while the old one is still terminating.
 			why = p.cluster.AntiAffinity(next.Pod.Pod, target, nil)
 		}
-		return cmp.Or(why, p.cluster.MissingDriver(&next.Pod, target))
+		return cmp.Or(why, p.cluster.MissingDriver(&next.Pod, target), next.ClockProblem(target.Node))
 	}
 	hostname, labelled := target.Labels[corev1.LabelHostname]
 	if !labelled || p.cluster.SharesHostname(target) {
@@ -91,35 +176,5 @@ func (p *planner) unsuitable(next *candidate, target *fit.Node) string {
 	pod, aimed := *next.Pod.Pod, next.Pod
 	pod.Spec.NodeSelector = labels.Merge(labels.Set{corev1.LabelHostname: hostname}, pod.Spec.NodeSelector)
 	aimed.Pod = &pod
-	why := cmp.Or(p.cluster.Filter(&aimed, target, nil), p.cluster.MissingDriver(&next.Pod, target))
-	if missing := fit.MissingLabels(next.CPU, target); why == "" && missing != "" {
-		return fmt.Sprintf("its CPU cannot take a %s guest that runs on %s: it lacks %s", launcher.CPUModel(next.w.VMI), next.w.Node, missing)
-	}
-	return why
-}
-
-// mightLandElsewhere guards a restart, where the scheduler picks the node.
-func (p *planner) mightLandElsewhere(next *candidate, target *fit.Node, weight int64) string {
-	for _, choice := range next.w.Ranking.Rivals(weight) {
-		rival := p.cluster.Node(choice.Node.Name)
-		if rival == target || !p.feasible(next, rival) {
-			continue
-		}
-		if choice.Weight != weight {
-			return fmt.Sprintf("it needs a restart, and the scheduler might pick %s, whose weight is %d beside %d", rival.Name, choice.Weight, weight)
-		}
-		if !p.gates.Check(rival.Node).Open || p.cluster.MissingDriver(&next.Pod, rival) != "" {
-			return fmt.Sprintf("it needs a restart, and the scheduler might pick %s, which has the same weight but is not ready for it", rival.Name)
-		}
-	}
-	if rule := p.cluster.SoftObjection(&next.Pod, target); rule != "" {
-		return "it needs a restart, and " + rule + " might make the scheduler pick another node"
-	}
-	return ""
-}
-
-// feasible reports whether the scheduler could put a restarted VM on the node.
-func (p *planner) feasible(next *candidate, n *fit.Node) bool {
-	// Only some nodes' pods are in a snapshot, but the VM's own place is free once it has stopped.
-	return p.cluster.Admits(&next.Pod, n) && p.cluster.Filter(&next.Pod, n, next.w.Pod) == "" && (n.Name == next.w.Node || fit.Shortage(&next.Pod, n) == "")
+	return cmp.Or(p.cluster.Filter(&aimed, target, nil), p.cluster.MissingDriver(&next.Pod, target))
 }

@@ -69,7 +69,7 @@ func (p *planner) notRunning(w *home.Workload) *obstacle {
 	case !p.cluster.Ready(w.Node):
 		return &obstacle{NotRunning, "its node " + w.Node + " is down"}
 	case w.Pod != nil && w.Pod.DeletionTimestamp != nil:
-		return &obstacle{NotRunning, "its pod is being deleted"}
+		return &obstacle{NotRunning, "its pod is being deleted, and has until " + text.Time(w.Pod.DeletionTimestamp.Time) + " to shut down"}
 	case w.Pod == nil && p.past(w).Migrating() == "": // At the end of a migration, the source pod may go first.
 		return &obstacle{NotRunning, "it has no launcher pod on " + w.Node}
 	}
@@ -102,15 +102,20 @@ func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
 	return &obstacle{PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node)}
 }
 
-func notStamped(w *home.Workload) *obstacle {
-	if _, stamped := w.Pod.Annotations[names.Evict]; w.VMI != nil && !stamped {
-		return &obstacle{NotStamped, fmt.Sprintf("its launcher pod %s lacks the annotation %s", w.Pod.Name, names.Evict)}
+func (p *planner) notStamped(w *home.Workload) *obstacle {
+	if _, stamped := w.Pod.Annotations[names.Evict]; stamped || w.VMI == nil {
+		return nil
 	}
-	return nil
+	message := fmt.Sprintf("its launcher pod %s lacks the annotation %s", w.Pod.Name, names.Evict)
+	owner, refused := w.Subject(), p.s.State.Backfill.Refused
+	if quote := cmp.Or(refused[state.KeyOf(owner.Kind, w.Namespace, owner.Name)], refused[state.KeyOf(names.KindVMI, w.Namespace, w.Name)]); quote != "" {
+		message += ", and the cluster refuses to add it: " + quote
+	}
+	return &obstacle{NotStamped, message}
 }
 
-func (p *planner) volumeNotHealthy(w *home.Workload) *obstacle {
-	for _, claim := range w.Claims() {
+func (p *planner) volumeNotHealthy(claims []snapshot.Name) *obstacle {
+	for _, claim := range claims {
 		for _, system := range p.storage {
 			if why := system.VolumeProblem(claim); why != "" {
 				return &obstacle{VolumeNotHealthy, why}
@@ -129,6 +134,9 @@ func (p *planner) coolingDown(w *home.Workload) *obstacle {
 	cause := "it was moved recently"
 	if past.History.Failed {
 		cause = "its last move failed"
+		if outcome := p.s.State.LastOutcome(w.Namespace, w.Name); outcome.Result == state.Failed {
+			cause += " (" + outcome.Message + ")"
+		}
 	}
 	return &obstacle{CoolingDown, cause + ", and it rests until " + text.Time(rest.Until)}
 }

@@ -3,159 +3,105 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/util/validation"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/launcher"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// systemCritical is the pod priority from which the descheduler refuses to evict an unstamped pod.
-const systemCritical = 2_000_000_000
+// candidate is a workload that may move, with a way to move it and the pod that this would make.
+type candidate struct {
+	*launcher.Next
+	w      *home.Workload
+	method state.Method
+	// byRequest says that a restart goes through KubeVirt's restart subresource, not an eviction.
+	byRequest bool
+}
 
-// method chooses how a workload would move. A VM that can migrate is never restarted.
-func (p *planner) method(w *home.Workload) (state.Method, *obstacle) {
-	if w.VMI == nil || objects.VMICondition(w.VMI, virtv1.VirtualMachineInstanceIsMigratable).Status != corev1.ConditionTrue {
-		return state.Restart, first(w, p.needsRestart, wouldNotReturn, wouldLoseData, p.evictionRefused, p.notReady, p.restartsHalted)
-	}
-	switch {
+// candidate chooses how a workload would move. One that can migrate does.
+func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
+	switch unknown := p.s.Parts.MigrationCRD.Unknown(); {
+	case !canMigrate(w):
+		if why := p.needsRestart(w); why != nil {
+			return nil, why
+		}
+		return p.restart(w)
 	case p.s.CannotAim:
-		return "", &obstacle{NeedsRestart, "this KubeVirt cannot aim a migration at a node (it has no addedNodeSelector); upgrade KubeVirt to v1.6 or later"}
-	case p.s.Parts.MigrationCRD.Unknown() != "":
-		return "", &obstacle{HomeNotReady, "could not find out whether KubeVirt can aim a migration: " + p.s.Parts.MigrationCRD.Unknown()}
+		return nil, &obstacle{NeedsRestart, "this KubeVirt cannot aim a migration at a node (it has no addedNodeSelector); upgrade KubeVirt to v1.6 or later"}
+	case unknown != "":
+		return nil, &obstacle{HomeNotReady, "could not find out whether KubeVirt can aim a migration: " + unknown}
 	}
-	return state.Migrate, nil
+	return &candidate{Next: launcher.Predict(p.s, w.Workload, state.Migrate), w: w, method: state.Migrate}, nil
+}
+
+// longestMigratingName is the longest name that fits the label by which KubeVirt finds a VMI's migrations.
+const longestMigratingName = validation.LabelValueMaxLength
+
+func canMigrate(w *home.Workload) bool {
+	return w.VMI != nil && w.VMI.IsMigratable() && len(w.Name) <= longestMigratingName
+}
+
+// restart returns the candidate for a restart that has consent, unless the guest might not come back as it is.
+func (p *planner) restart(w *home.Workload) (*candidate, *obstacle) {
+	byRequest := w.VM != nil && OwnConsent(w) && p.needsRequest(w)
+	if why := wouldNotReturn(w, byRequest); why != nil {
+		return nil, why
+	}
+	next := &candidate{Next: launcher.Predict(p.s, w.Workload, state.Restart), w: w, method: state.Restart, byRequest: byRequest}
+	return next, cmp.Or(p.wouldLoseData(w), p.pendingChanges(w), p.podWouldBeRefused(next), p.evictionRefused(next), p.notReady(w), p.restartsHalted())
+}
+
+// needsRequest reports whether an eviction would not restart the VM, but KubeVirt's restart subresource would.
+func (p *planner) needsRequest(w *home.Workload) bool {
+	strategy, _ := w.VM.RunStrategy() // wouldNotReturn names an invalid one.
+	switch p.evictionStrategy(w) {
+	case virtv1.EvictionStrategyExternal:
+		return false
+	case virtv1.EvictionStrategyLiveMigrate:
+		return true
+	case virtv1.EvictionStrategyLiveMigrateIfPossible:
+		return w.VMI.IsMigratable() || strategy != virtv1.RunStrategyAlways
+	default:
+		return strategy != virtv1.RunStrategyAlways
+	}
 }
 
 // annotatedMethod returns the workload's own method, or "", and where it is. Where annotations differ, the more careful wins.
 func annotatedMethod(w *home.Workload) (method config.Method, where string) {
-	for _, c := range annotationSources(w) {
-		if own, err := config.ParseMethodAnnotation(c.Annotations[names.Method]); err == nil && method != config.Migrate {
-			method, where = own, ", annotated on "+c.name+","
+	for _, source := range annotationSources(w) {
+		if own, err := config.ParseMethodAnnotation(source.Annotations[names.Method]); err == nil && method != config.Migrate {
+			method, where = own, ", annotated on "+source.name+","
 		}
 	}
 	return method, where
+}
+
+// OwnConsent reports whether a restart is allowed for this very workload, and not only by the setting.
+func OwnConsent(w *home.Workload) bool {
+	own, _ := annotatedMethod(w)
+	return own == config.MigrateOrRestart
 }
 
 func (p *planner) needsRestart(w *home.Workload) *obstacle {
 	fallback, cause := config.MigrateOrRestart, "a plain pod cannot migrate" // includePods is consent for plain pods.
 	if w.VMI != nil {
 		fallback, cause = p.s.Settings.Method, "it cannot migrate"
-		if c := objects.VMICondition(w.VMI, virtv1.VirtualMachineInstanceIsMigratable); c.Reason != "" {
+		if c := objects.VMICondition(w.VMI, virtv1.VirtualMachineInstanceIsMigratable); c.Status == corev1.ConditionTrue {
+			cause += fmt.Sprintf(" (its name has over %d characters)", longestMigratingName)
+		} else if c.Reason != "" {
 			cause += " (" + c.Reason + ")"
 		}
 	}
 	own, where := annotatedMethod(w)
-	if cmp.Or(own, fallback) == config.MigrateOrRestart {
+	if OwnConsent(w) || cmp.Or(own, fallback) == config.MigrateOrRestart {
 		return nil
 	}
 	return &obstacle{NeedsRestart, cause + ", and method migrate" + where + " allows no restart"}
-}
-
-func wouldNotReturn(w *home.Workload) *obstacle {
-	cause := ""
-	switch owner := w.Owner(); {
-	case owner == nil:
-		cause = "it has no VirtualMachine or replica set"
-	case owner.DeletionTimestamp != nil:
-		cause = "its owner is being deleted"
-	case w.VMI != nil && w.Template() == nil:
-		cause = "its owner has no template"
-	case w.VM != nil:
-		if strategy, err := w.VM.RunStrategy(); err != nil || strategy != virtv1.RunStrategyAlways {
-			cause = "its runStrategy is " + cmp.Or(string(strategy), "not valid")
-		}
-	case w.VMIRS != nil && w.VMIRS.Spec.Paused:
-		cause = "its replica set is paused"
-	case w.VMIRS != nil && ptr.Deref(w.VMIRS.Spec.Replicas, 1) == 0, w.ReplicaSet != nil && ptr.Deref(w.ReplicaSet.Spec.Replicas, 1) == 0:
-		cause = "its replica set is scaled to zero"
-	}
-	if cause == "" {
-		return nil
-	}
-	return &obstacle{WouldNotReturn, "it needs a restart, and nothing would start it again: " + cause}
-}
-
-func wouldLoseData(w *home.Workload) *obstacle {
-	if w.VMI != nil && objects.VMICondition(w.VMI, virtv1.VirtualMachineInstancePaused).Status == corev1.ConditionTrue {
-		return &obstacle{WouldLoseData, "it needs a restart, and the guest is paused: its memory would be lost"}
-	}
-	own, _ := annotatedMethod(w)
-	if local := localData(w); local != "" && own != config.MigrateOrRestart {
-		return &obstacle{WouldLoseData, "it needs a restart, which would lose what was written to " + local}
-	}
-	return nil
-}
-
-// localData names a volume whose contents would not follow a restart, or returns "".
-func localData(w *home.Workload) string {
-	if w.VMI == nil {
-		for _, v := range w.Pod.Spec.Volumes {
-			if v.EmptyDir != nil || v.HostPath != nil || v.Ephemeral != nil {
-				return "local volume " + v.Name
-			}
-		}
-		return ""
-	}
-	for _, v := range w.VMI.Spec.Volumes {
-		switch {
-		case readOnly(w.VMI, v.Name):
-		case v.HostDisk != nil:
-			return "hostDisk " + v.Name
-		case w.VM == nil: // Replicas are disposable by design.
-		case v.ContainerDisk != nil:
-			return "containerDisk " + v.Name
-		case v.Ephemeral != nil:
-			return "ephemeral disk " + v.Name
-		case v.EmptyDisk != nil:
-			return "emptyDisk " + v.Name
-		}
-	}
-	return ""
-}
-
-func readOnly(vmi *virtv1.VirtualMachineInstance, volume string) bool {
-	return slices.ContainsFunc(vmi.Spec.Domain.Devices.Disks, func(d virtv1.Disk) bool {
-		return d.Name == volume &&
-			(d.CDRom != nil && ptr.Deref(d.CDRom.ReadOnly, true) || d.Disk != nil && d.Disk.ReadOnly || d.LUN != nil && d.LUN.ReadOnly)
-	})
-}
-
-func (p *planner) evictionRefused(w *home.Workload) *obstacle {
-	refuse := func(cause string) *obstacle { return &obstacle{EvictionRefused, "it needs a restart, and " + cause} }
-	if w.VMI != nil {
-		strategy := w.VMI.Spec.EvictionStrategy
-		if strategy == nil && p.s.KubeVirt != nil {
-			strategy = p.s.KubeVirt.Spec.Configuration.EvictionStrategy
-		}
-		if s := ptr.Deref(strategy, virtv1.EvictionStrategyNone); s != virtv1.EvictionStrategyNone && s != virtv1.EvictionStrategyLiveMigrateIfPossible {
-			return refuse(fmt.Sprintf("evictionStrategy %s forbids one", s))
-		}
-	} else if priority(w) >= systemCritical {
-		return refuse("it is a system-critical pod")
-	}
-	var covering []string
-	allowed := true
-	for _, budget := range p.budgets[w.Namespace] {
-		if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil && selector.Matches(labels.Set(w.Pod.Labels)) {
-			covering, allowed = append(covering, budget.Name), budget.Status.DisruptionsAllowed > 0
-		}
-	}
-	slices.Sort(covering)
-	switch {
-	case len(covering) > 1:
-		return refuse("Kubernetes evicts no pod that several disruption budgets cover: " + strings.Join(covering, ", "))
-	case !allowed:
-		return refuse("disruption budget " + covering[0] + " allows no disruption now")
-	}
-	return nil
 }

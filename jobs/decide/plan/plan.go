@@ -19,7 +19,6 @@ import (
 	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/decide/home"
-	"vmfailback.io/failback/jobs/decide/launcher"
 	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -36,6 +35,8 @@ type Move struct {
 	state.Trip
 	Workload  *home.Workload  `json:"-"`
 	Footprint state.Footprint `json:"-"`
+	// ByRequest says that a restart is asked of KubeVirt, and is no eviction.
+	ByRequest bool `json:"byRequest,omitempty"`
 }
 
 // Skip is a VM that stays where it is.
@@ -53,8 +54,10 @@ type Skip struct {
 
 // Options narrow or bend a plan. The zero value plans every VM, for every node, as things are.
 type Options struct {
-	// Target, if set, says which nodes VMs may be sent to.
-	Target func(node string) bool
+	// Triggers, if set, says which nodes' VMs may move.
+	Triggers func(node string) bool
+	// To, if set, is the one node that VMs may be sent to.
+	To string
 	// Only, if set, is the one workload to plan for.
 	Only *home.Workload
 	// BackOff leaves alone the VMs whose moves were refused a short while ago.
@@ -65,7 +68,7 @@ type Options struct {
 
 // Triggered returns the options of a run that a return started.
 func Triggered(s *snapshot.Snapshot) Options {
-	return Options{BackOff: true, Target: func(node string) bool { return s.State.ReturnPending(node, s.Settings) }}
+	return Options{BackOff: true, Triggers: func(node string) bool { return s.State.ReturnPending(node, s.Settings) }}
 }
 
 // obstacle is a reason with its particulars. A nil obstacle means that a check passed.
@@ -82,6 +85,9 @@ type planner struct {
 	storage []storage.System
 	budgets map[string][]*policyv1.PodDisruptionBudget
 	cluster *fit.Cluster
+	// candidates holds how each workload would have moved, and vacated the nodes that planned moves leave.
+	candidates map[*home.Workload]*candidate
+	vacated    sets.Set[string]
 	// later sees the cluster without its departing pods, or is nil if there are none. A move must hold in both views.
 	later *planner
 }
@@ -107,11 +113,13 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 			plan.Moves = append(plan.Moves, move)
 		}
 	}
+	p.explainRoom(plan.Skips)
 	return plan
 }
 
 func newPlanner(s *snapshot.Snapshot, now time.Time, options Options) *planner {
 	p := &planner{s: s, now: now, options: options, gates: gates.New(s, now), storage: storage.Systems(s)}
+	p.candidates, p.vacated = map[*home.Workload]*candidate{}, sets.New[string]()
 	p.budgets = map[string][]*policyv1.PodDisruptionBudget{}
 	for _, budget := range s.Budgets {
 		p.budgets[budget.Namespace] = append(p.budgets[budget.Namespace], budget)
@@ -153,26 +161,28 @@ func NewSkip(w *home.Workload, reason Reason, message string) Skip {
 
 // decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.
 func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
-	if why := first(w, optedOut, p.notRunning, p.migrating, p.pinnedByHand, notStamped); why != nil {
+	if why := first(w, optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy); why != nil {
 		return Move{}, why
 	}
-	method, why := p.method(w)
+	next, why := p.candidate(w)
 	if why != nil {
 		return Move{}, why
 	}
-	next := &candidate{launcher.Predict(p.s, w.Workload, method), w, method}
-	target, why := p.chooseHome(next)
+	p.candidates[w] = next
+	chosen, why := p.chooseHome(next)
 	if why != nil {
 		return Move{}, why
 	}
-	if why := cmp.Or(p.volumeNotHealthy(w), p.coolingDown(w), p.targetResting(target.Name, method), p.outsideWindow(), p.refusedLately(w, method)); why != nil {
+	to, method := chosen.target.Name, chosen.method
+	if why := cmp.Or(p.volumeNotHealthy(chosen.Claims), p.coolingDown(w), p.targetResting(to, method), p.outsideWindow(), p.refusedLately(w, method)); why != nil {
 		return Move{}, why
 	}
 	for view := p; view != nil; view = view.later {
-		view.cluster.Move(&next.Pod, target.Name)
+		view.cluster.Move(&chosen.Pod, to)
 	}
-	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: target.Name, Method: method}
-	return Move{Trip: trip, Workload: w, Footprint: next.footprint()}, nil
+	p.vacated.Insert(w.Node)
+	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: to, Method: method}
+	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest}, nil
 }
 
 func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {

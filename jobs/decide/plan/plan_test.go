@@ -54,7 +54,7 @@ func TestEachMoveCountsForAntiAffinity(t *testing.T) {
 
 func TestTheNextHomeIsTriedOnlyIfItBeatsThePresentNode(t *testing.T) {
 	s := siteWith(fixture.VM("p").Home("a", "c"), fixture.VM("q").Home("a", "b", "c"), fixture.VM("home").Home("b", "a"), fixture.VM("homeless").Home())
-	s.Nodes["a"].Spec.Unschedulable = true
+	s.Nodes["a"].Spec.Unschedulable, s.State.Nodes["a"] = true, &state.Node{CordonedAt: fixture.Yesterday}
 	assert.Equal(t, []string{"p to c", "q HomeNotReady"}, lines(s, plan.Options{}))
 	assert.Equal(t, []string{"p to a", "q to a"}, lines(s, plan.Options{AssumeReady: []string{"a"}}))
 }

@@ -76,10 +76,11 @@ func drawModel(t *rapid.T) model {
 }
 
 func (m model) objects() []metav1.Object {
-	objects := []metav1.Object{fixture.InScope(fixture.Namespace)}
+	settings := fixture.Config("betterHomeWait", "0") // The model has no clock.
 	if m.Restarts {
-		objects = append(objects, fixture.Config("method", "migrate-or-restart"))
+		settings.Data["method"] = "migrate-or-restart"
 	}
+	objects := []metav1.Object{fixture.InScope(fixture.Namespace), settings}
 	for i, n := range m.Nodes {
 		node := fixture.Node(fmt.Sprint(i), fixture.Yesterday)
 		node.Status.Allocatable[corev1.ResourceMemory] = *resource.NewQuantity(int64(n.GiB)<<30, resource.BinarySI)
@@ -152,7 +153,7 @@ func (m model) consentsToRestart(g modelGuest) bool {
 }
 
 func (g modelGuest) comesBack() bool {
-	return g.Kind == names.KindVMIRS || g.Kind == names.KindVM && !g.Manual
+	return g.Kind == names.KindVMIRS || g.Kind == names.KindVM && (!g.Manual || g.Method == "migrate-or-restart")
 }
 
 // mustMove reports whether a guest has a better home beyond doubt, whatever the order of the given moves.

@@ -13,6 +13,7 @@ const (
 	NeedsRestart       Reason = "NeedsRestart"
 	WouldNotReturn     Reason = "WouldNotReturn"
 	WouldLoseData      Reason = "WouldLoseData"
+	PendingChanges     Reason = "PendingChanges"
 	EvictionRefused    Reason = "EvictionRefused"
 	Busy               Reason = "Busy"
 	RestartsHalted     Reason = "RestartsHalted"
@@ -20,6 +21,7 @@ const (
 	HomeUnsuitable     Reason = "HomeUnsuitable"
 	NoRoomAtHome       Reason = "NoRoomAtHome"
 	MightLandElsewhere Reason = "MightLandElsewhere"
+	BetterHomeExpected Reason = "BetterHomeExpected"
 	VolumeNotHealthy   Reason = "VolumeNotHealthy"
 	CoolingDown        Reason = "CoolingDown"
 	OutsideWindow      Reason = "OutsideWindow"
@@ -41,11 +43,11 @@ var remedies = map[Reason]string{
 	NotRunning:         "Wait until it runs, or mend what the message quotes. If its node is down, fence that node: failback does not.",
 	Migrating:          "Wait for the move to end.",
 	PinnedByHand:       "Migrate the VM home yourself, or make this node its home with `failback set-home --here`.",
-	NotStamped:         "Wait for the next backfill. If this lasts, run `failback check`.",
+	NotStamped:         "Wait for boot-watch to add it, or mend what the message quotes. If this lasts, run `failback check`.",
 	NeedsRestart:       "Make the VM migratable, on KubeVirt v1.6 or later, or consent with the annotation vmfailback.io/method: migrate-or-restart.",
-	WouldNotReturn:     "Give the VM runStrategy Always, or an unpaused replica set; or restart it yourself.",
-	WouldLoseData:      "Unpause the guest, or consent to losing local disks with the annotation vmfailback.io/method: migrate-or-restart.",
-	EvictionRefused:    "Set evictionStrategy to LiveMigrateIfPossible or None, loosen the disruption budget, or mend what the message quotes.",
+	WouldNotReturn:     "Mend what the message names, or restart it yourself.",
+	WouldLoseData:      "Mend what the message names, or restart it yourself. For local disks, the annotation vmfailback.io/method: migrate-or-restart is consent.",
+	EvictionRefused:    "For evictionStrategy LiveMigrate, annotate the VM vmfailback.io/method: migrate-or-restart. Otherwise change the strategy, loosen the disruption budget, or mend what the message quotes.",
 	Busy:               "Wait. If this lasts, mend what the message names.",
 	RestartsHalted:     "Get the VM that is down running, or stop or delete it. `failback resume` goes on without it.",
 	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
@@ -54,6 +56,8 @@ var remedies = map[Reason]string{
 	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback set-home`.",
 	NoRoomAtHome:       "Free room at home, or choose another home with `failback set-home`.",
 	MightLandElsewhere: "Give every other node at most half of home's weight, as `failback set-home` does, and drop soft rules that favour one.",
+	PendingChanges:     "Restart it yourself when the edit may be applied, or undo the edit.",
+	BetterHomeExpected: "Wait, or shorten betterHomeWait.",
 	VolumeNotHealthy:   "Wait for Longhorn to rebuild. If the volume can never be healthy, set allowDegradedVolumes.",
 	CoolingDown:        "Wait, or shorten migrationCooldown.",
 	OutsideWindow:      "Wait, or change window and windowDuration.",
@@ -67,9 +71,9 @@ var remedies = map[Reason]string{
 // Reasons returns every reason, in order.
 func Reasons() []Reason {
 	return []Reason{
-		OptedOut, NotRunning, Migrating, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, EvictionRefused,
-		Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, VolumeNotHealthy, CoolingDown, OutsideWindow,
-		MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
+		OptedOut, NotRunning, Migrating, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
+		EvictionRefused, Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, BetterHomeExpected,
+		VolumeNotHealthy, CoolingDown, OutsideWindow, MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
 	}
 }
 
@@ -79,7 +83,7 @@ func (r Reason) Remedy() string { return remedies[r] }
 // MayPass reports whether the reason can end with nobody's decision, so that a return stays pending.
 func (r Reason) MayPass() bool {
 	switch r {
-	case OptedOut, PinnedByHand, NeedsRestart, WouldNotReturn, WouldLoseData:
+	case OptedOut, PinnedByHand, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges:
 		return false
 	default:
 		return true

@@ -72,6 +72,20 @@ func (cases skips) run(t *testing.T) {
 	}
 }
 
+type moving map[string]outcome[state.Method]
+
+func (cases moving) run(t *testing.T) {
+	t.Helper()
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			p := tc.plan()
+			require.Empty(t, p.Skips)
+			require.Len(t, p.Moves, 1)
+			assert.Equal(t, state.Trip{Namespace: fixture.Namespace, Name: p.Moves[0].Name, From: "b", To: "a", Method: tc.want}, p.Moves[0].Trip)
+		})
+	}
+}
+
 func vm() *fixture.Guest          { return fixture.VM("x") }
 func restartable() *fixture.Guest { return vm().Restartable() }
 
@@ -145,9 +159,7 @@ func TestNoVMIsLostToARestart(t *testing.T) {
 		"its own method forbids":  {vm().Bridged().Annotate(names.Method, "migrate"), allowRestarts, plan.NeedsRestart, "no restart"},
 		"annotations disagree":    {restartable(), func(s scene) { s.vmi.Annotations[names.Method] = "migrate" }, plan.NeedsRestart, "no restart"},
 		"a bare VMI":              {fixture.VMI("x").Restartable(), nil, plan.WouldNotReturn, "no VirtualMachine"},
-		"Manual":                  {restartable().RunStrategy(virtv1.RunStrategyManual), nil, plan.WouldNotReturn, "Manual"},
 		"Once":                    {restartable().RunStrategy(virtv1.RunStrategyOnce), nil, plan.WouldNotReturn, "Once"},
-		"RerunOnFailure":          {restartable().RunStrategy(virtv1.RunStrategyRerunOnFailure), nil, plan.WouldNotReturn, "RerunOnFailure"},
 		"a paused replica set":    {fixture.VMIRS("x").Restartable(), func(s scene) { s.work.VMIRS.Spec.Paused = true }, plan.WouldNotReturn, "paused"},
 		"scaled to zero":          {fixture.VMIRS("x").Restartable().Replicas(0), nil, plan.WouldNotReturn, "zero"},
 		"a namesake of its owner": {restartable(), func(s scene) { s.work.VM.UID = "other" }, plan.WouldNotReturn, "no VirtualMachine"},
@@ -157,7 +169,6 @@ func TestNoVMIsLostToARestart(t *testing.T) {
 		"a containerDisk":         {vm().Bridged().Disk("d", containerDisk), allowRestarts, plan.WouldLoseData, "containerDisk d"},
 		"an emptyDisk":            {vm().Bridged().Disk("d", virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}), allowRestarts, plan.WouldLoseData, "emptyDisk d"},
 		"an ephemeral disk":       {vm().Bridged().Disk("d", virtv1.VolumeSource{Ephemeral: &virtv1.EphemeralVolumeSource{}}), allowRestarts, plan.WouldLoseData, "ephemeral"},
-		"LiveMigrate":             {restartable().Eviction(virtv1.EvictionStrategyLiveMigrate), nil, plan.EvictionRefused, "LiveMigrate"},
 		"the cluster's strategy": {restartable(), func(s scene) {
 			s.KubeVirt = &virtv1.KubeVirt{}
 			s.KubeVirt.Spec.Configuration.EvictionStrategy = new(virtv1.EvictionStrategyExternal)
@@ -225,9 +236,6 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 		"memory":    {vm(), func(s scene) { s.Add(fixture.Pod("big", "a", "63Gi")) }, plan.NoRoomAtHome, "memory is short by 325Mi"},
 		"devices":   {vm(), func(s scene) { delete(s.a.Status.Allocatable, "devices.kubevirt.io/kvm") }, plan.NoRoomAtHome, "kvm is short by 1"},
 		"pod count": {vm(), func(s scene) { s.a.Status.Allocatable[corev1.ResourcePods] = resource.MustParse("0") }, plan.NoRoomAtHome, "pods is short by 1"},
-		"the template has grown": {restartable(), func(s scene) {
-			s.work.Template().Spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Gi")}
-		}, plan.NoRoomAtHome, "memory"},
 		"a move in flight takes the room": {vm(), func(s scene) {
 			s.State.InFlight = []state.Move{{Trip: state.Trip{Name: "other", To: "a"}, Footprint: state.Footprint{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("63Gi")}}}}
 		}, plan.NoRoomAtHome, "memory"},
@@ -260,7 +268,7 @@ func TestAVMThatMustWait(t *testing.T) {
 
 func TestAVMThatMoves(t *testing.T) {
 	cdrom := func(s *spec) { s.Domain.Devices.Disks[1].DiskDevice = virtv1.DiskDevice{CDRom: &virtv1.CDRomTarget{}} }
-	for name, tc := range map[string]outcome[state.Method]{
+	moving{
 		"it can migrate":                  {guest: vm(), given: allowRestarts, want: state.Migrate},
 		"a bare VMI that can":             {guest: fixture.VMI("x"), want: state.Migrate},
 		"a paused guest that can":         {guest: vm(), given: pause, want: state.Migrate},
@@ -279,14 +287,7 @@ func TestAVMThatMoves(t *testing.T) {
 		"within its budget":               {guest: restartable(), given: func(s scene) { s.Add(budget("keep", 1)) }, want: state.Restart},
 		"beside a second of half weight":  {guest: restartable().Home("a", "b"), want: state.Restart},
 		"from a newer CPU, by restarting": {guest: restartable(), given: func(s scene) { fixture.SetCPU(s.Nodes["b"], "Icelake", "Skylake") }, want: state.Restart},
-	} {
-		t.Run(name, func(t *testing.T) {
-			p := tc.plan()
-			require.Empty(t, p.Skips)
-			require.Len(t, p.Moves, 1)
-			assert.Equal(t, state.Trip{Namespace: fixture.Namespace, Name: p.Moves[0].Name, From: "b", To: "a", Method: tc.want}, p.Moves[0].Trip)
-		})
-	}
+	}.run(t)
 }
 
 // Each fault is added to all the later ones, and must win over them.
@@ -307,8 +308,9 @@ func TestTheFirstReasonIsGiven(t *testing.T) {
 		{plan.HomeUnsuitable, taint(corev1.TaintEffectNoSchedule)},
 		{plan.HomeNotReady, func(s scene) { s.a.Spec.Unschedulable = true }},
 		{plan.EvictionRefused, func(s scene) { s.Add(budget("keep", 0)) }},
+		{plan.PendingChanges, editTemplate(func(s *spec) { s.Hostname = "new" })},
 		{plan.WouldLoseData, pause},
-		{plan.WouldNotReturn, func(s scene) { s.work.VM.Spec.RunStrategy = new(virtv1.RunStrategyManual) }},
+		{plan.WouldNotReturn, func(s scene) { s.work.VM.Spec.RunStrategy = new(virtv1.RunStrategyOnce) }},
 		{plan.NeedsRestart, func(s scene) { s.vmi.Annotations[names.Method] = "migrate" }},
 		{plan.NotStamped, func(s scene) { delete(s.pod.Annotations, names.Evict) }},
 		{plan.PinnedByHand, aimedAtB(nil)},

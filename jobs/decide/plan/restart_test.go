@@ -4,32 +4,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/test/fixture"
 )
-
-func TestARestartIsJudgedByWhatTheTemplateNowAsksFor(t *testing.T) {
-	edit := func(change func(*virtv1.DomainSpec)) func(scene) {
-		return func(s scene) { change(&s.work.Template().Spec.Domain) }
-	}
-	skips{
-		"a CPU model":    {restartable(), edit(func(d *virtv1.DomainSpec) { d.CPU.Model = "EPYC" }), plan.HomeUnsuitable, "EPYC"},
-		"a CPU feature":  {restartable(), edit(func(d *virtv1.DomainSpec) { d.CPU.Features = []virtv1.CPUFeature{{Name: "avx"}} }), plan.HomeUnsuitable, "avx"},
-		"dedicated CPUs": {restartable(), edit(func(d *virtv1.DomainSpec) { d.CPU.DedicatedCPUPlacement = true }), plan.HomeUnsuitable, "cpumanager"},
-		"huge pages": {restartable(), edit(func(d *virtv1.DomainSpec) {
-			d.Memory = &virtv1.Memory{Hugepages: &virtv1.Hugepages{PageSize: "2Mi"}}
-		}), plan.NoRoomAtHome, "hugepages-2Mi"},
-		"a forbidden feature": {restartable(), func(s scene) {
-			s.work.Template().Spec.Domain.CPU.Features = []virtv1.CPUFeature{{Name: "avx", Policy: "forbid"}}
-			s.a.Labels[virtv1.CPUFeatureLabel+"avx"] = "true"
-		}, plan.HomeUnsuitable, "avx"},
-		"an instancetype's selector": {restartable(), func(s scene) {
-			s.work.VM.Spec.Instancetype, s.vmi.Spec.NodeSelector = &virtv1.InstancetypeMatcher{Name: "big"}, map[string]string{zone: "west"}
-		}, plan.HomeUnsuitable, "west"},
-	}.run(t)
-}
 
 func TestNoRestartAgainstASoftRule(t *testing.T) {
 	soft := func(app string) []corev1.WeightedPodAffinityTerm {

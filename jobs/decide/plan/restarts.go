@@ -21,7 +21,7 @@ func (p *planner) notReady(w *home.Workload) *obstacle {
 	return nil
 }
 
-func (p *planner) restartsHalted(*home.Workload) *obstacle {
+func (p *planner) restartsHalted() *obstacle {
 	if down := recovery.StillDown(p.s); len(down) > 0 {
 		return &obstacle{RestartsHalted, "it needs a restart, and " + down[0].String()}
 	}

@@ -55,7 +55,11 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 		row := v.couldMove(move, true)
 		due[idOf(move.Workload)] = row
 		moving.Insert(idOf(move.Workload))
-		v.sent[move.To]++
+		for _, choice := range move.Workload.Ranking.Better(move.From) { // It may go to a better home than the one that has returned.
+			if choice.Weight <= move.Workload.Ranking.Weight(move.To) {
+				v.sent[choice.Node.Name]++
+			}
+		}
 		v.noteWaiting(row)
 	}
 	all := plan.Make(s, now, plan.Options{})

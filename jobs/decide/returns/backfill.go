@@ -40,6 +40,7 @@ func (t *Tick) startBackfill(s *snapshot.Snapshot, now time.Time) []action.Actio
 func (t *Tick) afterBackfill(seen action.Observed, now time.Time) []action.Action {
 	record := *t.backfill
 	record.RanAt, record.DueAt = state.Stamp(now), state.Stamp(now.Add(backfillEvery))
+	record.Refused = seen.StampsRefused
 	if seen.BackfillFailed {
 		record.DueAt = state.Stamp(now.Add(backfillSoon))
 	}

@@ -1,6 +1,7 @@
 package returns
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -102,7 +103,10 @@ func (w watched) observe(last, now time.Time) []config.Event {
 	if w.Cordoned && !w.now.Spec.Unschedulable {
 		events = append(events, config.Uncordon)
 	}
-	w.Cordoned = w.now.Spec.Unschedulable
+	w.Cordoned, w.CordonedAt = w.now.Spec.Unschedulable, cmp.Or(w.CordonedAt, now)
+	if !w.Cordoned {
+		w.CordonedAt = time.Time{}
+	}
 	return events
 }
 

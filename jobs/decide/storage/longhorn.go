@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,6 +62,50 @@ func notReady(node *snapshot.LonghornNode) string {
 	return "its Longhorn Node is not Ready"
 }
 
+// AttachProblem asks for the volume's own engine, also on a node that Longhorn's DaemonSets keep off.
+func (l longhorn) AttachProblem(claim snapshot.Name, node *corev1.Node, bootedAfter time.Time) string {
+	volume := l.s.LonghornVolumes[snapshot.LonghornHandle(l.s.VolumeOf(claim))]
+	if volume == nil || l.s.Parts.Longhorn.Status != snapshot.Read {
+		return ""
+	}
+	if servedOverNFS := volume.Spec.AccessMode == "rwx" && !volume.Spec.Migratable; servedOverNFS {
+		return ""
+	}
+	engine := cmp.Or(volume.Spec.DataEngine, "v1")
+	isManager := func(pod *corev1.Pod) bool {
+		return pod.Labels["longhorn.io/component"] == "instance-manager" && cmp.Or(pod.Labels["longhorn.io/data-engine"], "v1") == engine
+	}
+	if why := l.pods.ProblemOf(isManager, node.Name, bootedAfter); why != "" {
+		return fmt.Sprintf("Longhorn's instance-manager for data engine %s, which claim %s needs, %s", engine, claim.Name, why)
+	}
+	if engine != "v1" { // The others have their engine in the instance manager.
+		return ""
+	}
+	return l.engineImageProblem(cmp.Or(volume.Status.CurrentImage, volume.Spec.Image), claim, node, bootedAfter)
+}
+
+// engineImageProblem accepts any engine image if the volume's is not known.
+func (l longhorn) engineImageProblem(image string, claim snapshot.Name, node *corev1.Node, bootedAfter time.Time) string {
+	why := ""
+	if image != "" {
+		why = "has no DaemonSet"
+	}
+	for name, ds := range l.s.DaemonSets {
+		mayBeIt := func(c corev1.Container) bool { return image == "" || c.Image == "" || c.Image == image }
+		if !strings.HasPrefix(name.Name, "engine-image-") || !slices.ContainsFunc(ds.Spec.Template.Spec.Containers, mayBeIt) {
+			continue
+		}
+		why = l.pods.Problem(ds, node.Name, bootedAfter)
+		if why == "" {
+			break
+		}
+	}
+	if why == "" {
+		return ""
+	}
+	return fmt.Sprintf("Longhorn's engine image, which claim %s needs, %s", claim.Name, why)
+}
+
 func (l longhorn) VolumeProblem(claim snapshot.Name) string {
 	handle := snapshot.LonghornHandle(l.s.VolumeOf(claim))
 	if handle == "" {
@@ -70,6 +115,9 @@ func (l longhorn) VolumeProblem(claim snapshot.Name) string {
 	volume := l.s.LonghornVolumes[handle]
 	if volume == nil {
 		return "could not read " + subject + ": " + cmp.Or(l.s.Parts.LonghornVolumes.Unknown(), "it was not found")
+	}
+	if node := cmp.Or(volume.Spec.MigrationNodeID, volume.Status.CurrentMigrationNodeID); node != "" {
+		return subject + " is itself migrating, to " + node
 	}
 	switch robustness := cmp.Or(volume.Status.Robustness, "unknown"); {
 	case robustness == "healthy":

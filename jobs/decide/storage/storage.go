@@ -16,6 +16,8 @@ type System interface {
 	Name() string
 	// NodeProblem says what the system still lacks on a node. Pod status from before bootedAfter is stale.
 	NodeProblem(node *corev1.Node, bootedAfter time.Time) string
+	// AttachProblem says what a claim's volume needs on a node, beyond that.
+	AttachProblem(claim snapshot.Name, node *corev1.Node, bootedAfter time.Time) string
 	// VolumeProblem says why a VM with this claim should stay where it is. Another system's volume has none.
 	VolumeProblem(claim snapshot.Name) string
 }

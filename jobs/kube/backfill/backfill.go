@@ -20,17 +20,22 @@ import (
 	"vmfailback.io/failback/jobs/decide/stamp"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Result counts the objects that a backfill changed, and those that it could not.
 type Result struct {
 	Stamped, Unstamped, Failed int
+	// Refused quotes the first refusals, by a digest of the object's kind, namespace and name.
+	Refused map[state.Key]string
 }
 
 // Run applies the rule to every VM, VMIRS and VMI. Stamps of ours outside the scope are removed, so an
 // empty scope removes them all. It goes on past a failure and returns the first few.
 func Run(ctx context.Context, c *kube.Client, scope sets.Set[string], dryRun bool) (Result, error) {
 	b := backfill{client: c, scope: scope, options: metav1.PatchOptions{FieldManager: stamp.FieldManager, DryRun: kube.DryRun(dryRun)}}
+	b.result.Refused = map[state.Key]string{}
 	stream := func(resource schema.GroupVersionResource, kind string) error {
 		return kube.Stream(ctx, c, kube.Query{Resource: resource}, func(o *stamp.Object) error {
 			b.visit(ctx, kind, o)
@@ -88,6 +93,10 @@ func (b *backfill) visit(ctx context.Context, kind string, listed *stamp.Object)
 	}
 	if client.IgnoreNotFound(err) != nil {
 		b.fail(fmt.Errorf("patching %s %s: %w", kind, name, err))
+	}
+	const mostQuoted = 100
+	if client.IgnoreNotFound(err) != nil && len(b.result.Refused) < mostQuoted {
+		b.result.Refused[state.KeyOf(kind, name.Namespace, name.Name)] = fmt.Sprintf("%.300s", text.OneLine(err))
 	}
 }
 

@@ -8,12 +8,14 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -103,6 +105,38 @@ func (f *file) warnings() (warnings []string) {
 	}
 	if f.s.KubeVirt == nil {
 		warnings = append(warnings, "the file has no KubeVirt object, so the KubeVirt gate is not checked")
+	}
+	return warnings
+}
+
+// checkOptionalKinds names the kinds without which the plan is made all the same, but may be too hopeful.
+func (f *file) checkOptionalKinds() (warnings []string) {
+	s, missing := f.s, map[string]string{}
+	want := func(group, kind, loss string) {
+		if groupKind := (schema.GroupKind{Group: group, Kind: kind}); !f.seen.Has(groupKind) {
+			missing[kind] = loss
+		}
+	}
+	if f.seen.Has(schema.GroupKind{Group: appsv1.GroupName, Kind: "DaemonSet"}) && s.Parts.DaemonSets.Status == snapshot.NotInstalled {
+		s.Parts.DaemonSets.Status = snapshot.Read
+	}
+	if len(s.Settings.ReadyDaemonSets) > 0 {
+		want(appsv1.GroupName, "DaemonSet", "readyDaemonSets is not checked")
+	}
+	for _, w := range home.Away(s) {
+		if w.VMI != nil && w.VMI.Status.MigrationState != nil && !f.complete {
+			want(virtv1.GroupVersion.Group, "VirtualMachineInstanceMigration", "a VM that someone has aimed at its node, or that is cooling down, may be planned to move")
+		}
+		if w.VMI != nil && w.VMI.IsMigratable() && !plan.OwnConsent(w) {
+			continue
+		}
+		want("", "ResourceQuota", "a restart may be planned although a quota would refuse the new pod")
+		if w.Template() != nil && w.Template().Spec.PriorityClassName != "" {
+			want(schedulingv1.GroupName, "PriorityClass", "a restart may be planned although the new pod's class is missing")
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(missing)) {
+		warnings = append(warnings, fmt.Sprintf("the file has no %s objects, so %s", kind, missing[kind]))
 	}
 	return warnings
 }

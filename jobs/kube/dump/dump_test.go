@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"vmfailback.io/failback/jobs/decide/home"
@@ -96,6 +97,24 @@ func TestAFileThatLacksAKindSaysWhich(t *testing.T) {
 		require.Error(t, err, kind)
 		assert.Regexp(t, `the plan needs: `+kind+`[ .]`, err.Error())
 	}
+}
+
+func TestAFileThatLacksAnOptionalKindStillPlans(t *testing.T) {
+	s := site()
+	s.Add(fixture.Config("method", "migrate-or-restart", "readyDaemonSets", "rook/csi"))
+	s.VMIs[snapshot.Name{Namespace: fixture.Namespace, Name: "db"}].Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Completed: true}
+	s.VMIRSs[snapshot.Name{Namespace: fixture.Namespace, Name: "web"}].Spec.Template.Spec.PriorityClassName = "gold"
+	asYAML, _ := written(t, s)
+	_, withoutHeader, _ := strings.Cut(strings.TrimPrefix(asYAML, "---\n"), "---\n")
+	read, warnings, err := dump.Read(strings.NewReader(withoutHeader))
+	require.NoError(t, err)
+	assert.Contains(t, planText(t, read), `"name":"db","from":"b","to":"a"`)
+	for _, kind := range []string{"DaemonSet", "PriorityClass", "ResourceQuota", "VirtualMachineInstanceMigration"} {
+		assert.Contains(t, strings.Join(warnings, "\n"), "no "+kind+" objects")
+	}
+	_, warnings, err = dump.Read(strings.NewReader(asYAML))
+	require.NoError(t, err)
+	assert.Empty(t, warnings, "a snapshot says which kinds it covers")
 }
 
 func TestADumpOfAClusterWithNoVMsIsNoError(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -54,6 +55,9 @@ var kinds = func() []kind {
 		kindOf(core(names.KindPod), true, func(s *snapshot.Snapshot) map[snapshot.Name]*corev1.Pod { return s.Pods }),
 		kindOf(core("PersistentVolumeClaim"), true, func(s *snapshot.Snapshot) map[snapshot.Name]*corev1.PersistentVolumeClaim { return s.Claims }),
 		kindOf(core("PersistentVolume"), false, func(s *snapshot.Snapshot) map[string]*corev1.PersistentVolume { return s.Volumes }),
+		kindOf(core("ResourceQuota"), true, func(s *snapshot.Snapshot) map[snapshot.Name]*corev1.ResourceQuota { return s.Quotas }),
+		kindOf(schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), false,
+			func(s *snapshot.Snapshot) map[string]*schedulingv1.PriorityClass { return s.PriorityClasses }),
 		kindOf(apps(names.KindReplicaSet), true, func(s *snapshot.Snapshot) map[snapshot.Name]*appsv1.ReplicaSet { return s.ReplicaSets }),
 		kindOf(apps("DaemonSet"), true, func(s *snapshot.Snapshot) map[snapshot.Name]*appsv1.DaemonSet { return s.DaemonSets }),
 		kindOf(policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), true,
@@ -85,4 +89,11 @@ func kindNamed(gk schema.GroupKind) (kind, bool) {
 		return kind{}, false
 	}
 	return kinds[i], true
+}
+
+func kindNames() (all []string) {
+	for _, k := range kinds {
+		all = append(all, k.gvk.GroupKind().String())
+	}
+	return all
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -49,7 +50,7 @@ func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
 			return nil, nil, err
 		}
 	}
-	return f.s, append(warnings, f.checkEdits()...), nil
+	return f.s, slices.Concat(warnings, f.checkOptionalKinds(), f.checkEdits()), nil
 }
 
 type file struct {
@@ -196,6 +197,9 @@ func (f *file) header(raw json.RawMessage) error {
 		return fmt.Errorf("a newer failback wrote this snapshot (%s); upgrade the CLI", h.APIVersion)
 	}
 	f.complete, f.s.TakenAt, f.s.CannotAim = true, h.TakenAt, h.CannotAim
+	for _, kind := range h.Kinds {
+		f.seen.Insert(schema.ParseGroupKind(kind))
+	}
 	h.Unread.applyTo(&f.s.Parts)
 	return nil
 }

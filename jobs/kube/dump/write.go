@@ -20,6 +20,8 @@ type header struct {
 	TakenAt         time.Time `json:"takenAt"`
 	CannotAim       bool      `json:"migrationsCannotBeAimed,omitempty"`
 	Unread          unread    `json:"unread,omitzero"`
+	// Kinds lists those that were looked for. Release 1 wrote no list, and looked for fewer.
+	Kinds []string `json:"kinds,omitempty"`
 }
 
 // unread says why a part could not be read.
@@ -28,11 +30,15 @@ type unread struct {
 	MigrationCRD    string `json:"migrationCRD,omitempty"`
 	Longhorn        string `json:"longhorn,omitempty"`
 	LonghornVolumes string `json:"longhornVolumes,omitempty"`
+	DaemonSets      string `json:"daemonSets,omitempty"`
+	Quotas          string `json:"quotas,omitempty"`
+	PriorityClasses string `json:"priorityClasses,omitempty"`
 }
 
 func (u *unread) fields(parts *snapshot.Parts) map[*string]*snapshot.Part {
 	return map[*string]*snapshot.Part{
 		&u.KubeVirt: &parts.KubeVirt, &u.MigrationCRD: &parts.MigrationCRD, &u.Longhorn: &parts.Longhorn, &u.LonghornVolumes: &parts.LonghornVolumes,
+		&u.DaemonSets: &parts.DaemonSets, &u.Quotas: &parts.Quotas, &u.PriorityClasses: &parts.PriorityClasses,
 	}
 }
 
@@ -75,7 +81,7 @@ func write(out io.Writer, s *snapshot.Snapshot, before, between, after string, c
 		}
 		return err
 	}
-	item, err := json.Marshal(header{headerType, s.TakenAt.UTC(), s.CannotAim, unreadOf(s.Parts)})
+	item, err := json.Marshal(header{headerType, s.TakenAt.UTC(), s.CannotAim, unreadOf(s.Parts), kindNames()})
 	if err := emit(before, item, err); err != nil {
 		return err
 	}

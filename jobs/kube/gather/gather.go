@@ -140,7 +140,7 @@ func (r *reader) cluster(ctx context.Context) error {
 		preferred = sets.KeySet(r.s.Nodes)
 	}
 	return inOrder(
-		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(kube.Query{}, away...), r.budgets(away), r.migrationCRD()),
+		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(kube.Query{}, away...), r.budgets(away), r.admission(away), r.migrationCRD()),
 		// Storage comes last, because a launcher pod can have claims that its VMI does not name.
 		func(ctx context.Context) error { return r.storage(ctx, home.Away(r.s), preferred) },
 	)(ctx)

@@ -14,10 +14,7 @@ import (
 // longhorn reads Longhorn's Nodes and DaemonSets, and its pods on the given nodes.
 func (r *reader) longhorn(nodes sets.Set[string]) step {
 	return func(ctx context.Context) error {
-		r.change(func(s *snapshot.Snapshot) {
-			clear(s.LonghornNodes)
-			clear(s.DaemonSets)
-		})
+		r.change(func(s *snapshot.Snapshot) { clear(s.LonghornNodes) })
 		namespace := snapshot.LonghornNamespace
 		err := kube.EachJSON(ctx, r.client, kube.Query{Resource: kube.LonghornNodes}, func(node *snapshot.LonghornNode) error {
 			namespace = node.Namespace

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/home"
@@ -37,7 +38,7 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 	maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) })
 	maps.DeleteFunc(s.Nodes, func(name string, _ *corev1.Node) bool { return judged.Has(snapshot.Name{Name: name}) })
 	only := []*home.Workload{w}
-	steps := append(r.podsOn(nodes, ""), r.settings, inOrder(r.state, r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only),
+	steps := append(r.podsOn(nodes, ""), r.settings, inOrder(r.state, r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only), r.admission(only),
 		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
 		func(ctx context.Context) error { return r.storage(ctx, only, nodes) })
 	if w.VM != nil && objects.PoolOf(w.VM) != "" {
@@ -63,7 +64,7 @@ func Moves(ctx context.Context, c *kube.Client, migrations sets.Set[snapshot.Nam
 	if inJob {
 		steps = append(steps, r.bareJob)
 	}
-	return r.read(ctx, inParallel(steps...), r.nodesOfMoves)
+	return r.read(ctx, inParallel(steps...), r.nodesOfMoves, r.whyPending)
 }
 
 func (r *reader) migration(name snapshot.Name) step {
@@ -98,6 +99,32 @@ func (r *reader) nodesOfMoves(ctx context.Context) error {
 		}
 	}
 	return r.getNodes(nodes)(ctx)
+}
+
+// whyPending reads what may keep a migration from getting its target pod: a quota, or other migrations.
+func (r *reader) whyPending(ctx context.Context) error {
+	var steps []step
+	queued := false
+	for _, move := range r.s.State.InFlight {
+		migration := r.s.Migrations[snapshot.Name{Namespace: move.Namespace, Name: move.ID}]
+		if migration == nil || !objects.MigrationIsPending(migration) {
+			continue
+		}
+		if objects.RejectedByQuota(migration) {
+			steps = append(steps, r.quotas(move.Namespace))
+		}
+		queued = queued || move.Unexcused(r.s.TakenAt) >= state.ExcuseEvery
+	}
+	if queued {
+		steps = append(steps, func(ctx context.Context) error {
+			return kube.EachListed(ctx, r.client.KubeVirt.VirtualMachineInstanceMigrations("").List, kube.Query{}, func(m *virtv1.VirtualMachineInstanceMigration) {
+				if !m.IsFinal() && !objects.MigrationIsPending(m) {
+					r.add(m)
+				}
+			})
+		})
+	}
+	return inOrder(steps...)(ctx)
 }
 
 // down reads the families of the restarted guests that have not been seen to come back.

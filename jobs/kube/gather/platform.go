@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,7 +43,26 @@ func (r *reader) optional(part *snapshot.Part, read step) step {
 }
 
 func (r *reader) gates(nodes sets.Set[string]) step {
-	return inParallel(r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), r.optional(&r.s.Parts.Longhorn, r.longhorn(nodes)))
+	clear(r.s.DaemonSets)
+	return inParallel(
+		r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), r.optional(&r.s.Parts.Longhorn, r.longhorn(nodes)),
+		r.optional(&r.s.Parts.DaemonSets, r.daemonSets(r.s.Settings.ReadyDaemonSets, nodes)))
+}
+
+// daemonSets reads the named ones, and the pods of their namespaces on the given nodes.
+func (r *reader) daemonSets(wanted []snapshot.Name, nodes sets.Set[string]) step {
+	var steps []step
+	namespaces := sets.New[string]()
+	for _, name := range wanted {
+		namespaces.Insert(name.Namespace)
+		steps = append(steps, func(ctx context.Context) error {
+			return listAll[*appsv1.DaemonSet](ctx, r, &appsv1.DaemonSetList{}, client.InNamespace(name.Namespace), client.MatchingFields{"metadata.name": name.Name})
+		})
+	}
+	for namespace := range namespaces {
+		steps = append(steps, r.podsOn(nodes, namespace)...)
+	}
+	return inParallel(steps...)
 }
 
 func (r *reader) kubeVirt(ctx context.Context) error {

@@ -19,6 +19,16 @@ const workTime = 2 * time.Hour
 
 const containerName = "descheduler"
 
+// lifetime is the Job's deadline. Unless moveTimeout is set, a copy or a shutdown takes as long as it takes.
+// One that outlasts even this is handed over to the next Job.
+func lifetime(settings config.Settings) time.Duration {
+	const unboundedMoves = 10 * time.Hour
+	if settings.MoveTimeoutSet {
+		return workTime + 2*settings.MoveTimeout
+	}
+	return workTime + unboundedMoves
+}
+
 func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	job := &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
@@ -28,7 +38,7 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 		Spec: batchv1.JobSpec{
 			// Boot-watch plans again before any retry.
 			BackoffLimit:          new(int32(0)),
-			ActiveDeadlineSeconds: new(int64((workTime + 2*request.Settings.MoveTimeout).Seconds())),
+			ActiveDeadlineSeconds: new(int64(lifetime(request.Settings).Seconds())),
 			Template:              *template.Template.DeepCopy(),
 		},
 	}

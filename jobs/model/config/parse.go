@@ -68,26 +68,29 @@ func into[T any](field *T, example string, parse func(string) (T, error)) key {
 
 func keysOf(s *Settings) map[string]key {
 	return map[string]key{
-		KeyEvents:                into(&s.Events, "boot,ready", parseEvents),
-		"schedule":               into(&s.Schedule, "*/5 * * * *", parseCron),
-		"timeZone":               into(&s.TimeZone, "Europe/Berlin", parseZone),
-		"window":                 into(&s.Window, "0 22 * * *", parseWindow),
-		"windowDuration":         into(&s.WindowDuration, "6h", durationOf(time.Minute)),
-		"namespaces":             into(&s.Namespaces, "apps,edge", parseScope),
-		"method":                 into(&s.Method, string(Migrate), oneOf(Migrate, MigrateOrRestart)),
-		KeyMode:                  into(&s.Mode, string(Active), oneOf(Active, Report, Paused)),
-		"settleTime":             into(&s.SettleTime, "2m", durationOf(0)),
-		"pollInterval":           into(&s.PollInterval, "15s", durationOf(100*time.Millisecond)),
-		"readyTimeout":           into(&s.ReadyTimeout, "30m", durationOf(0)),
-		"retryFor":               into(&s.RetryFor, "24h", durationOf(time.Second)),
-		"maxParallel":            into(&s.MaxParallel, "2", parseParallel),
-		"moveTimeout":            into(&s.MoveTimeout, "15m", durationOf(time.Second)),
-		"migrationCooldown":      into(&s.Backoff.Base, "15m", durationOf(time.Second)),
-		"maxMigrationCooldown":   into(&s.Backoff.Max, "6h", durationOf(time.Second)),
-		"migrationHistoryWindow": into(&s.Backoff.Window, "48h", durationOf(time.Second)),
-		"allowDegradedVolumes":   into(&s.AllowDegradedVolumes, "false", parseBool),
-		"includePods":            into(&s.IncludePods, "true", parseBool),
-		KeyPolicy:                into(&s.Policy, "{apiVersion: descheduler/v1alpha2, kind: DeschedulerPolicy, profiles: [...]}", ParsePolicy),
+		KeyEvents:                 into(&s.Events, "boot,ready", parseEvents),
+		"schedule":                into(&s.Schedule, "*/5 * * * *", parseCron),
+		"timeZone":                into(&s.TimeZone, "Europe/Berlin", parseZone),
+		"window":                  into(&s.Window, "0 22 * * *", parseWindow),
+		"windowDuration":          into(&s.WindowDuration, "6h", durationOf(time.Minute)),
+		"namespaces":              into(&s.Namespaces, "apps,edge", parseScope),
+		"method":                  into(&s.Method, string(Migrate), oneOf(Migrate, MigrateOrRestart)),
+		KeyMode:                   into(&s.Mode, string(Active), oneOf(Active, Report, Paused)),
+		"settleTime":              into(&s.SettleTime, "2m", durationOf(0)),
+		"pollInterval":            into(&s.PollInterval, "15s", durationOf(100*time.Millisecond)),
+		"readyTimeout":            into(&s.ReadyTimeout, "30m", durationOf(0)),
+		"retryFor":                into(&s.RetryFor, "24h", durationOf(time.Second)),
+		"maxParallel":             into(&s.MaxParallel, "2", parseParallel),
+		"moveTimeout":             into(&s.MoveTimeout, "15m", durationOf(time.Second)),
+		"migrationCooldown":       into(&s.Backoff.Base, "15m", durationOf(time.Second)),
+		"maxMigrationCooldown":    into(&s.Backoff.Max, "6h", durationOf(time.Second)),
+		"migrationHistoryWindow":  into(&s.Backoff.Window, "48h", durationOf(time.Second)),
+		"allowDegradedVolumes":    into(&s.AllowDegradedVolumes, "false", parseBool),
+		"betterHomeWait":          into(&s.BetterHomeWait, "1h", durationOf(0)),
+		"readyDaemonSets":         into(&s.ReadyDaemonSets, "rook-ceph/csi-rbdplugin", parseObjectNames),
+		"schedulerScoresAllNodes": into(&s.SchedulerScoresAllNodes, "true", parseBool),
+		"includePods":             into(&s.IncludePods, "true", parseBool),
+		KeyPolicy:                 into(&s.Policy, "{apiVersion: descheduler/v1alpha2, kind: DeschedulerPolicy, profiles: [...]}", ParsePolicy),
 	}
 }
 
@@ -109,6 +112,7 @@ func Parse(cm *corev1.ConfigMap) (Settings, error) {
 	for _, name := range slices.Sorted(maps.Keys(cm.BinaryData)) {
 		problems = append(problems, Problem{Key: name, Cause: "is under binaryData; save it as UTF-8 text, under data"})
 	}
+	s.MoveTimeoutSet = strings.Trim(cm.Data["moveTimeout"], " \t\r\n\ufeff") != ""
 	if len(problems) == 0 {
 		problems = s.contradictions()
 	}

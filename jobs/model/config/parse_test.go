@@ -29,7 +29,8 @@ func TestDefaults(t *testing.T) {
 	assert.Equal(t, config.Settings{
 		TimeZone: time.UTC, Method: config.Migrate, Mode: config.Active,
 		SettleTime: 2 * time.Minute, PollInterval: 15 * time.Second, ReadyTimeout: 30 * time.Minute, RetryFor: 24 * time.Hour,
-		MaxParallel: 2, MoveTimeout: 15 * time.Minute, Backoff: config.Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
+		MaxParallel: 2, MoveTimeout: 15 * time.Minute, BetterHomeWait: time.Hour,
+		Backoff: config.Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
 	}, s)
 }
 
@@ -122,7 +123,8 @@ func TestScope(t *testing.T) {
 	}{
 		{"", "apps", "", false}, {"", "apps", "true", true}, {"apps", "apps", "", true}, {"app", "apps", "", false},
 		{"apps", "apps", "false", false}, {"*", "apps", "flase", false}, {"*", "apps", "", true},
-		{"*", "kube-system", "", false}, {"*", "longhorn-system", "", false}, {"*", "own", "", false}, {"*,kube-x", "kube-x", "", true},
+		{"*", "kube-system", "", false}, {"*", "longhorn-system", "", false}, {"*", "own", "", false},
+		{"*", "harvester-system", "", false}, {"*", "cattle-fleet-system", "", false}, {"*", "openshift-cnv", "", false}, {"*,kube-x", "kube-x", "", true},
 	} {
 		namespace := &metav1.ObjectMeta{Name: tc.namespace}
 		if tc.label != "" {

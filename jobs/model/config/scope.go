@@ -40,8 +40,8 @@ func (s Scope) Covers(namespace metav1.Object, own string) bool {
 
 func isSystem(namespace string) bool {
 	switch namespace {
-	case names.DefaultNamespace, "kubevirt", "cdi", "longhorn-system", "cert-manager":
+	case names.DefaultNamespace, "kubevirt", "cdi", "longhorn-system", "cert-manager", "harvester-system", "openshift":
 		return true
 	}
-	return strings.HasPrefix(namespace, "kube-") || strings.HasPrefix(namespace, "openshift-")
+	return slices.ContainsFunc([]string{"kube-", "openshift-", "cattle-"}, func(prefix string) bool { return strings.HasPrefix(namespace, prefix) })
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/robfig/cron/v3"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Event is a way of coming back that makes a return pending.
@@ -53,23 +54,28 @@ type Backoff struct {
 
 // Settings is failback-config, parsed. docs/settings.md describes each field.
 type Settings struct {
-	Events               []Event
-	Schedule             Cron
-	TimeZone             *time.Location
-	Window               Cron
-	WindowDuration       time.Duration
-	Namespaces           Scope
-	Method               Method
-	Mode                 Mode
-	SettleTime           time.Duration
-	PollInterval         time.Duration
-	ReadyTimeout         time.Duration
-	RetryFor             time.Duration
-	MaxParallel          int
-	MoveTimeout          time.Duration
-	Backoff              Backoff
-	AllowDegradedVolumes bool
-	IncludePods          bool
+	Events         []Event
+	Schedule       Cron
+	TimeZone       *time.Location
+	Window         Cron
+	WindowDuration time.Duration
+	Namespaces     Scope
+	Method         Method
+	Mode           Mode
+	SettleTime     time.Duration
+	PollInterval   time.Duration
+	ReadyTimeout   time.Duration
+	RetryFor       time.Duration
+	MaxParallel    int
+	MoveTimeout    time.Duration
+	// MoveTimeoutSet says that the operator chose it, so that it caps the whole of every move.
+	MoveTimeoutSet          bool
+	BetterHomeWait          time.Duration
+	ReadyDaemonSets         []types.NamespacedName
+	SchedulerScoresAllNodes bool
+	Backoff                 Backoff
+	AllowDegradedVolumes    bool
+	IncludePods             bool
 	// Policy is nil unless the operator brought their own.
 	Policy *Policy
 }
@@ -77,17 +83,18 @@ type Settings struct {
 // Defaults returns the settings of an empty ConfigMap.
 func Defaults() Settings {
 	return Settings{
-		Schedule:     Cron{Text: "* * * * *", schedule: cron.Every(time.Minute)},
-		TimeZone:     time.UTC,
-		Method:       Migrate,
-		Mode:         Active,
-		SettleTime:   2 * time.Minute,
-		PollInterval: 15 * time.Second,
-		ReadyTimeout: 30 * time.Minute,
-		RetryFor:     24 * time.Hour,
-		MaxParallel:  2,
-		MoveTimeout:  15 * time.Minute,
-		Backoff:      Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
+		Schedule:       Cron{Text: "* * * * *", schedule: cron.Every(time.Minute)},
+		TimeZone:       time.UTC,
+		Method:         Migrate,
+		Mode:           Active,
+		SettleTime:     2 * time.Minute,
+		PollInterval:   15 * time.Second,
+		ReadyTimeout:   30 * time.Minute,
+		RetryFor:       24 * time.Hour,
+		MaxParallel:    2,
+		MoveTimeout:    15 * time.Minute,
+		BetterHomeWait: time.Hour,
+		Backoff:        Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
 	}
 }
 

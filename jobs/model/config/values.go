@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	"github.com/robfig/cron/v3"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
@@ -152,4 +154,15 @@ func parseWindow(text string) (Cron, error) {
 		return Cron{}, errors.New("has no fixed start; say when the window opens")
 	}
 	return window, err
+}
+
+func parseObjectNames(text string) (objects []types.NamespacedName, err error) {
+	for _, token := range tokens(text) {
+		namespace, name, _ := strings.Cut(token, "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil, fmt.Errorf("%.70q is not namespace/name", token)
+		}
+		objects = append(objects, types.NamespacedName{Namespace: namespace, Name: name})
+	}
+	return objects, nil
 }

@@ -1,6 +1,8 @@
 package objects
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,4 +52,16 @@ func VMIsDown(vm *virtv1.VirtualMachine) bool {
 	strategy, _ := vm.RunStrategy() // An invalid one runs nothing.
 	meantToRun := strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyRerunOnFailure
 	return meantToRun && VMCondition(vm, virtv1.VirtualMachineReady).Status == corev1.ConditionFalse
+}
+
+// MigrationIsPending reports whether a migration has yet to get its target pod.
+func MigrationIsPending(m *virtv1.VirtualMachineInstanceMigration) bool {
+	return m.Status.Phase == virtv1.MigrationPending || m.Status.Phase == virtv1.MigrationPhaseUnset
+}
+
+// RejectedByQuota reports whether a quota refuses a migration's target pod.
+func RejectedByQuota(m *virtv1.VirtualMachineInstanceMigration) bool {
+	return slices.ContainsFunc(m.Status.Conditions, func(c virtv1.VirtualMachineInstanceMigrationCondition) bool {
+		return c.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota && c.Status == corev1.ConditionTrue
+	})
 }

@@ -68,3 +68,13 @@ func IsOurs(object metav1.Object) bool {
 func JobActive(job *batchv1.Job) bool {
 	return job != nil && job.DeletionTimestamp == nil && JobEnd(job) == nil
 }
+
+// CordonedAt returns when a node was cordoned, or the zero time if it does not say.
+func CordonedAt(node *corev1.Node) time.Time {
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == corev1.TaintNodeUnschedulable && taint.TimeAdded != nil {
+			return taint.TimeAdded.UTC()
+		}
+	}
+	return time.Time{}
+}

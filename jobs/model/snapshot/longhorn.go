@@ -32,9 +32,18 @@ type LonghornCondition struct {
 type LonghornVolume struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
-	Status            struct {
-		State      string `json:"state"`
-		Robustness string `json:"robustness"`
+	Spec              struct {
+		Image           string `json:"image,omitempty"`
+		DataEngine      string `json:"dataEngine,omitempty"`
+		AccessMode      string `json:"accessMode,omitempty"`
+		Migratable      bool   `json:"migratable,omitempty"`
+		MigrationNodeID string `json:"migrationNodeID,omitempty"`
+	} `json:"spec,omitzero"`
+	Status struct {
+		State                  string `json:"state"`
+		Robustness             string `json:"robustness"`
+		CurrentImage           string `json:"currentImage,omitempty"`
+		CurrentMigrationNodeID string `json:"currentMigrationNodeID,omitempty"`
 	} `json:"status"`
 }
 

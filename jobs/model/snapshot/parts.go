@@ -50,12 +50,19 @@ type Parts struct {
 	MigrationCRD    Part
 	Longhorn        Part
 	LonghornVolumes Part
+	// DaemonSets covers those that the setting readyDaemonSets names.
+	DaemonSets      Part
+	Quotas          Part
+	PriorityClasses Part
 }
 
 // NewComplete returns a snapshot of a cluster that consists of just the objects that will be added to it.
 func NewComplete(namespace string) *Snapshot {
 	s := New(namespace)
 	read, absent := Part{Status: Read}, Part{Status: NotInstalled}
-	s.Parts = Parts{Workloads: read, Down: read, KubeVirt: absent, MigrationCRD: read, Longhorn: absent, LonghornVolumes: absent}
+	s.Parts = Parts{
+		Workloads: read, Down: read, KubeVirt: absent, MigrationCRD: read, Longhorn: absent, LonghornVolumes: absent,
+		DaemonSets: absent, Quotas: absent, PriorityClasses: absent,
+	}
 	return s
 }

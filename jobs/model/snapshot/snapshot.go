@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -43,18 +44,20 @@ type Snapshot struct {
 	StateErr      error
 	ConfigMaps    map[string]*corev1.ConfigMap
 
-	Nodes       map[string]*corev1.Node
-	Namespaces  map[string]*corev1.Namespace
-	Pods        map[Name]*corev1.Pod
-	VMIs        map[Name]*virtv1.VirtualMachineInstance
-	VMs         map[Name]*virtv1.VirtualMachine
-	VMIRSs      map[Name]*virtv1.VirtualMachineInstanceReplicaSet
-	ReplicaSets map[Name]*appsv1.ReplicaSet
-	Migrations  map[Name]*virtv1.VirtualMachineInstanceMigration
-	Budgets     map[Name]*policyv1.PodDisruptionBudget
-	Claims      map[Name]*corev1.PersistentVolumeClaim
-	Volumes     map[string]*corev1.PersistentVolume
-	CSINodes    map[string]*storagev1.CSINode
+	Nodes           map[string]*corev1.Node
+	Namespaces      map[string]*corev1.Namespace
+	Pods            map[Name]*corev1.Pod
+	VMIs            map[Name]*virtv1.VirtualMachineInstance
+	VMs             map[Name]*virtv1.VirtualMachine
+	VMIRSs          map[Name]*virtv1.VirtualMachineInstanceReplicaSet
+	ReplicaSets     map[Name]*appsv1.ReplicaSet
+	Migrations      map[Name]*virtv1.VirtualMachineInstanceMigration
+	Budgets         map[Name]*policyv1.PodDisruptionBudget
+	Claims          map[Name]*corev1.PersistentVolumeClaim
+	Volumes         map[string]*corev1.PersistentVolume
+	Quotas          map[Name]*corev1.ResourceQuota
+	PriorityClasses map[string]*schedulingv1.PriorityClass
+	CSINodes        map[string]*storagev1.CSINode
 
 	KubeVirt *virtv1.KubeVirt
 	// CannotAim says that the migration CRD lacks spec.addedNodeSelector.
@@ -90,6 +93,8 @@ func New(namespace string) *Snapshot {
 		Budgets:         map[Name]*policyv1.PodDisruptionBudget{},
 		Claims:          map[Name]*corev1.PersistentVolumeClaim{},
 		Volumes:         map[string]*corev1.PersistentVolume{},
+		Quotas:          map[Name]*corev1.ResourceQuota{},
+		PriorityClasses: map[string]*schedulingv1.PriorityClass{},
 		CSINodes:        map[string]*storagev1.CSINode{},
 		LonghornNodes:   map[string]*LonghornNode{},
 		LonghornVolumes: map[string]*LonghornVolume{},
@@ -135,10 +140,17 @@ func (s *Snapshot) add(object metav1.Object) {
 		s.Claims[name] = trimClaim(o)
 	case *corev1.PersistentVolume:
 		s.Volumes[o.Name] = trimVolume(o)
+	case *corev1.ResourceQuota:
+		s.Quotas[name] = &corev1.ResourceQuota{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
+		s.Parts.Quotas.found()
+	case *schedulingv1.PriorityClass:
+		s.PriorityClasses[o.Name] = &schedulingv1.PriorityClass{ObjectMeta: trimMeta(o.ObjectMeta), Value: o.Value}
+		s.Parts.PriorityClasses.found()
 	case *storagev1.CSINode:
 		s.CSINodes[o.Name] = &storagev1.CSINode{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec}
 	case *appsv1.DaemonSet:
 		s.DaemonSets[name] = trimDaemonSet(o)
+		s.Parts.DaemonSets.found()
 		if s.LonghornNamespaces().Has(o.Namespace) {
 			s.Parts.Longhorn.found()
 		}
@@ -149,7 +161,7 @@ func (s *Snapshot) add(object metav1.Object) {
 		s.LonghornNodes[o.Name] = &LonghornNode{ObjectMeta: trimMeta(o.ObjectMeta), Status: o.Status}
 		s.Parts.Longhorn.found()
 	case *LonghornVolume:
-		s.LonghornVolumes[o.Name] = &LonghornVolume{ObjectMeta: trimMeta(o.ObjectMeta), Status: o.Status}
+		s.LonghornVolumes[o.Name] = &LonghornVolume{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
 		s.Parts.LonghornVolumes.found()
 	case *CRD:
 		if o.Name == MigrationCRD {

@@ -12,15 +12,22 @@ import (
 // Trimming copies the fields that are judged and no others. That bounds memory, and keeps
 // cloud-init data, environment values and last-applied annotations out of a snapshot file.
 
-var judgedAnnotations = []string{
+// NodeSelectorAnnotations are those by which a namespace gives all its pods a node selector.
+var NodeSelectorAnnotations = []string{"scheduler.alpha.kubernetes.io/node-selector", "openshift.io/node-selector"}
+
+// DefaultTolerations is the annotation by which a namespace gives all its pods tolerations.
+const DefaultTolerations = "scheduler.alpha.kubernetes.io/defaultTolerations"
+
+var judgedAnnotations = append([]string{
 	names.Method, names.Hold, names.Evict, names.PreferNoEvict, names.Stamped, names.Brakes,
-	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat,
-}
+	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations,
+	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
+}, NodeSelectorAnnotations...)
 
 func trimMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 	trimmed := metav1.ObjectMeta{
 		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Labels: m.Labels, OwnerReferences: m.OwnerReferences,
-		CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp,
+		CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp, Generation: m.Generation,
 	}
 	for _, key := range judgedAnnotations {
 		if value, ok := m.Annotations[key]; ok {
@@ -64,7 +71,7 @@ func trimPodSpec(s *corev1.PodSpec, launcher bool) corev1.PodSpec {
 	spec := corev1.PodSpec{
 		NodeName: s.NodeName, NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
 		TopologySpreadConstraints: s.TopologySpreadConstraints, Priority: s.Priority, Overhead: s.Overhead,
-		Resources: s.Resources, ResourceClaims: s.ResourceClaims,
+		Resources: s.Resources, ResourceClaims: s.ResourceClaims, PriorityClassName: s.PriorityClassName, SchedulerName: s.SchedulerName,
 		Containers: trimContainers(s.Containers), InitContainers: trimContainers(s.InitContainers),
 	}
 	for _, v := range s.Volumes {
@@ -103,16 +110,17 @@ func trimReplicaSet(rs *appsv1.ReplicaSet) *appsv1.ReplicaSet {
 }
 
 func trimDaemonSet(ds *appsv1.DaemonSet) *appsv1.DaemonSet {
-	return &appsv1.DaemonSet{
-		ObjectMeta: trimMeta(ds.ObjectMeta),
-		Spec:       appsv1.DaemonSetSpec{Selector: ds.Spec.Selector, Template: trimPodTemplate(&ds.Spec.Template)},
+	template := trimPodTemplate(&ds.Spec.Template)
+	for i, container := range ds.Spec.Template.Spec.Containers {
+		template.Spec.Containers[i].Image = container.Image // It tells Longhorn's engine images apart.
 	}
+	return &appsv1.DaemonSet{ObjectMeta: trimMeta(ds.ObjectMeta), Spec: appsv1.DaemonSetSpec{Selector: ds.Spec.Selector, Template: template}}
 }
 
 func trimClaim(c *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: trimMeta(c.ObjectMeta),
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: c.Spec.VolumeName},
+		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: c.Spec.VolumeName, AccessModes: c.Spec.AccessModes},
 	}
 }
 
@@ -123,106 +131,4 @@ func trimVolume(v *corev1.PersistentVolume) *corev1.PersistentVolume {
 		volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: csi.VolumeHandle}
 	}
 	return volume
-}
-
-func trimVMI(v *virtv1.VirtualMachineInstance) *virtv1.VirtualMachineInstance {
-	return &virtv1.VirtualMachineInstance{
-		ObjectMeta: trimMeta(v.ObjectMeta),
-		Spec:       trimVMISpec(&v.Spec),
-		Status: virtv1.VirtualMachineInstanceStatus{
-			Phase: v.Status.Phase, NodeName: v.Status.NodeName, Conditions: v.Status.Conditions,
-			EvacuationNodeName: v.Status.EvacuationNodeName, MigrationState: trimMigrationState(v.Status.MigrationState),
-		},
-	}
-}
-
-func trimVMISpec(s *virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineInstanceSpec {
-	spec := virtv1.VirtualMachineInstanceSpec{
-		NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
-		TopologySpreadConstraints: s.TopologySpreadConstraints, EvictionStrategy: s.EvictionStrategy, Architecture: s.Architecture,
-		Domain: virtv1.DomainSpec{Resources: s.Domain.Resources, CPU: s.Domain.CPU, Memory: s.Domain.Memory},
-	}
-	devices := &spec.Domain.Devices
-	for _, d := range s.Domain.Devices.Disks {
-		devices.Disks = append(devices.Disks, virtv1.Disk{Name: d.Name, DiskDevice: d.DiskDevice})
-	}
-	for _, gpu := range s.Domain.Devices.GPUs {
-		devices.GPUs = append(devices.GPUs, virtv1.GPU{Name: gpu.Name, DeviceName: gpu.DeviceName})
-	}
-	for _, device := range s.Domain.Devices.HostDevices {
-		devices.HostDevices = append(devices.HostDevices, virtv1.HostDevice{Name: device.Name, DeviceName: device.DeviceName})
-	}
-	for _, v := range s.Volumes {
-		source := virtv1.VolumeSource{
-			PersistentVolumeClaim: v.PersistentVolumeClaim, DataVolume: v.DataVolume, HostDisk: v.HostDisk,
-			ContainerDisk: v.ContainerDisk, Ephemeral: v.Ephemeral, EmptyDisk: v.EmptyDisk,
-		}
-		if source != (virtv1.VolumeSource{}) {
-			spec.Volumes = append(spec.Volumes, virtv1.Volume{Name: v.Name, VolumeSource: source})
-		}
-	}
-	return spec
-}
-
-func trimVMITemplate(t *virtv1.VirtualMachineInstanceTemplateSpec) *virtv1.VirtualMachineInstanceTemplateSpec {
-	if t == nil {
-		return nil
-	}
-	return &virtv1.VirtualMachineInstanceTemplateSpec{ObjectMeta: trimMeta(t.ObjectMeta), Spec: trimVMISpec(&t.Spec)}
-}
-
-func trimVM(vm *virtv1.VirtualMachine) *virtv1.VirtualMachine {
-	return &virtv1.VirtualMachine{
-		ObjectMeta: trimMeta(vm.ObjectMeta),
-		Spec: virtv1.VirtualMachineSpec{
-			Running:     vm.Spec.Running,
-			RunStrategy: vm.Spec.RunStrategy, Instancetype: vm.Spec.Instancetype, Template: trimVMITemplate(vm.Spec.Template),
-		},
-		Status: virtv1.VirtualMachineStatus{
-			Conditions: vm.Status.Conditions, StateChangeRequests: vm.Status.StateChangeRequests, StartFailure: vm.Status.StartFailure,
-		},
-	}
-}
-
-// TrimVMIRS returns the copy of a replica set that a snapshot would hold.
-func TrimVMIRS(rs *virtv1.VirtualMachineInstanceReplicaSet) *virtv1.VirtualMachineInstanceReplicaSet {
-	trimmed := &virtv1.VirtualMachineInstanceReplicaSet{ObjectMeta: trimMeta(rs.ObjectMeta), Spec: rs.Spec}
-	trimmed.Status.Conditions = rs.Status.Conditions
-	trimmed.Spec.Template = trimVMITemplate(rs.Spec.Template)
-	return trimmed
-}
-
-func trimMigration(m *virtv1.VirtualMachineInstanceMigration) *virtv1.VirtualMachineInstanceMigration {
-	transitions := m.Status.PhaseTransitionTimestamps
-	return &virtv1.VirtualMachineInstanceMigration{
-		ObjectMeta: trimMeta(m.ObjectMeta),
-		Spec:       virtv1.VirtualMachineInstanceMigrationSpec{VMIName: m.Spec.VMIName, AddedNodeSelector: m.Spec.AddedNodeSelector},
-		Status: virtv1.VirtualMachineInstanceMigrationStatus{
-			Phase: m.Status.Phase, MigrationState: trimMigrationState(m.Status.MigrationState),
-			PhaseTransitionTimestamps: transitions[max(0, len(transitions)-1):],
-		},
-	}
-}
-
-func trimMigrationState(s *virtv1.VirtualMachineInstanceMigrationState) *virtv1.VirtualMachineInstanceMigrationState {
-	if s == nil {
-		return nil
-	}
-	return &virtv1.VirtualMachineInstanceMigrationState{
-		StartTimestamp: s.StartTimestamp, EndTimestamp: s.EndTimestamp, Completed: s.Completed, Failed: s.Failed,
-		SourceNode: s.SourceNode, TargetNode: s.TargetNode, MigrationUID: s.MigrationUID, FailureReason: s.FailureReason,
-	}
-}
-
-func trimKubeVirt(kv *virtv1.KubeVirt) *virtv1.KubeVirt {
-	trimmed := &virtv1.KubeVirt{ObjectMeta: trimMeta(kv.ObjectMeta)}
-	trimmed.Spec.Configuration.EvictionStrategy = kv.Spec.Configuration.EvictionStrategy
-	if developer := kv.Spec.Configuration.DeveloperConfiguration; developer != nil {
-		trimmed.Spec.Configuration.DeveloperConfiguration = &virtv1.DeveloperConfiguration{NodeSelectors: developer.NodeSelectors}
-	}
-	trimmed.Status = virtv1.KubeVirtStatus{
-		Conditions:              kv.Status.Conditions,
-		ObservedKubeVirtVersion: kv.Status.ObservedKubeVirtVersion, TargetKubeVirtVersion: kv.Status.TargetKubeVirtVersion,
-	}
-	return trimmed
 }

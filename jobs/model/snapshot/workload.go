@@ -90,16 +90,13 @@ func HistoryKey(object metav1.Object) (key state.Key, replica bool) {
 }
 
 // Claims returns the claims that the workload uses now or would use after a restart.
-func (w *Workload) Claims() []Name {
-	var claims []Name
-	add := func(name string) { claims = append(claims, Name{Namespace: w.Namespace, Name: name}) }
-	var guest []virtv1.Volume
+func (w *Workload) Claims() (claims []Name) {
 	var host []corev1.Volume
 	if w.VMI != nil {
-		guest = w.VMI.Spec.Volumes
+		claims = ClaimsOf(w.Namespace, w.VMI.Spec.Volumes)
 	}
 	if template := w.Template(); template != nil {
-		guest = slices.Concat(guest, template.Spec.Volumes)
+		claims = append(claims, ClaimsOf(w.Namespace, template.Spec.Volumes)...)
 	}
 	if w.Pod != nil {
 		host = w.Pod.Spec.Volumes
@@ -107,7 +104,19 @@ func (w *Workload) Claims() []Name {
 	if w.ReplicaSet != nil {
 		host = slices.Concat(host, w.ReplicaSet.Spec.Template.Spec.Volumes)
 	}
-	for _, v := range guest {
+	for _, v := range host {
+		if v.PersistentVolumeClaim != nil {
+			claims = append(claims, Name{Namespace: w.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
+		}
+	}
+	slices.SortFunc(claims, CompareNames)
+	return slices.Compact(claims)
+}
+
+// ClaimsOf returns the claims behind a guest's volumes.
+func ClaimsOf(namespace string, volumes []virtv1.Volume) (claims []Name) {
+	add := func(name string) { claims = append(claims, Name{Namespace: namespace, Name: name}) }
+	for _, v := range volumes {
 		switch {
 		case v.PersistentVolumeClaim != nil:
 			add(v.PersistentVolumeClaim.ClaimName)
@@ -117,13 +126,13 @@ func (w *Workload) Claims() []Name {
 			add(v.Ephemeral.PersistentVolumeClaim.ClaimName)
 		}
 	}
-	for _, v := range host {
-		if v.PersistentVolumeClaim != nil {
-			add(v.PersistentVolumeClaim.ClaimName)
-		}
-	}
-	slices.SortFunc(claims, CompareNames)
-	return slices.Compact(claims)
+	return claims
+}
+
+// IsShared reports whether several nodes may write to a claim at once.
+func (s *Snapshot) IsShared(name Name) bool {
+	claim := s.Claims[name]
+	return claim != nil && slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany)
 }
 
 // CompareNames orders by namespace, then name.

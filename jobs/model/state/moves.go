@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -54,6 +55,10 @@ type Move struct {
 	// Pool is the pool that a restarted VM belongs to.
 	Pool  types.UID `json:"pool,omitempty"`
 	Phase Phase     `json:"phase,omitempty"`
+	// ByRequest says that a restart is asked of KubeVirt, and is no eviction.
+	ByRequest bool `json:"byRequest,omitempty"`
+	// ExcusedAt is when it was last seen queued, copying or shutting down, to within a minute.
+	ExcusedAt time.Time `json:"excusedAt,omitzero"`
 	// CancelledAt and CancelReason are set in phase Cancelling.
 	CancelledAt  time.Time `json:"cancelledAt,omitzero"`
 	CancelReason string    `json:"cancelReason,omitempty"`
@@ -88,6 +93,14 @@ func (f Family) Selects() labels.Selector {
 		return labels.Everything()
 	}
 	return selector
+}
+
+// ExcuseEvery is how often a move's ExcusedAt is brought up to date.
+const ExcuseEvery = time.Minute
+
+// Unexcused returns how long a move has been going on with no sign that it is only slow.
+func (m Move) Unexcused(now time.Time) time.Duration {
+	return now.Sub(cmp.Or(m.ExcusedAt, m.StartedAt))
 }
 
 // Family returns the family of the workload that moves.

@@ -115,3 +115,15 @@ func (s *State) RunOf(job types.UID) *Run {
 	}
 	return nil
 }
+
+// LastOutcome returns how the latest move of a VM on record ended, or the zero value.
+func (s *State) LastOutcome(namespace, name string) Outcome {
+	for _, run := range slices.Backward(s.Runs) {
+		for _, outcome := range slices.Backward(run.Outcomes) {
+			if outcome.Namespace == namespace && outcome.Name == name {
+				return outcome
+			}
+		}
+	}
+	return Outcome{}
+}

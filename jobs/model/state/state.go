@@ -48,6 +48,8 @@ type Node struct {
 	BootID     string    `json:"bootID"`
 	ReadySince time.Time `json:"readySince,omitzero"`
 	Cordoned   bool      `json:"cordoned,omitempty"`
+	// CordonedAt is when the cordon was first seen.
+	CordonedAt time.Time `json:"cordonedAt,omitzero"`
 	// Booting is set from a new boot ID until the node is Ready, so that one reboot is one return.
 	Booting bool `json:"booting,omitempty"`
 	// BootedAfter is the last time that the previous boot ID was seen. Older pod status is stale.
@@ -82,8 +84,10 @@ type Backfill struct {
 	// RanAt is when the last one ended.
 	RanAt time.Time `json:"ranAt,omitzero"`
 	// Scope is a digest of the namespaces that the last one covered.
-	Scope   Key     `json:"scope,omitempty"`
-	Unknown Unknown `json:",embed"`
+	Scope Key `json:"scope,omitempty"`
+	// Refused quotes why some objects could not be stamped, by a digest of their kind, namespace and name.
+	Refused map[Key]string `json:"refused,omitempty"`
+	Unknown Unknown        `json:",embed"`
 }
 
 // ReturnPending reports whether a triggered run may send VMs to the node.

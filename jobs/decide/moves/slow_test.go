@@ -1,0 +1,128 @@
+package moves_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/action"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/test/fixture"
+)
+
+// migrating starts the migration of p, and returns it in the given phase.
+func migrating(t *testing.T, phase virtv1.VirtualMachineInstanceMigrationPhase, settings ...string) (*driver, *virtv1.VirtualMachineInstanceMigration) {
+	t.Helper()
+	d := newDriver(t, fixture.VM("p"))
+	d.s.Add(fixture.Config(settings...))
+	d.work(0)
+	m := d.s.Migrations[name(d.requested[0].ID)]
+	m.Status.Phase = phase
+	return d, m
+}
+
+func (d *driver) workFor(minutes int) {
+	for range minutes {
+		d.work(time.Minute)
+	}
+}
+
+func TestTheDefaultMoveTimeoutLeavesACopyAlone(t *testing.T) {
+	d, m := migrating(t, virtv1.MigrationRunning)
+	d.workFor(40)
+	m.Status.Phase, d.s.VMIs[name("p")].Status.NodeName = virtv1.MigrationSucceeded, "a"
+	d.work(time.Second)
+	assert.Empty(t, d.cancelled)
+	assert.Equal(t, []string{"p succeeded"}, d.results())
+}
+
+func TestTheDefaultMoveTimeoutCountsFromTheEndOfTheQueue(t *testing.T) {
+	d, m := migrating(t, virtv1.MigrationPending)
+	other := fixture.Migration("evacuation", "q")
+	other.Status.Phase = virtv1.MigrationRunning
+	d.s.Add(other)
+	d.workFor(30)
+	m.Status.Phase = virtv1.MigrationScheduling
+	d.workFor(14)
+	require.Empty(t, d.cancelled)
+	d.workFor(3)
+	assert.ErrorContains(t, d.exit.Err, "neither queued nor copying for 15m0s (moveTimeout), in phase Scheduling")
+}
+
+func TestAMoveTimeoutThatIsSetCapsTheWholeMove(t *testing.T) {
+	d, _ := migrating(t, virtv1.MigrationRunning, "moveTimeout", "15m")
+	d.workFor(17)
+	assert.ErrorContains(t, d.exit.Err, "it took over 15m0s")
+}
+
+func TestPostCopyIsNeverCancelled(t *testing.T) {
+	d, _ := migrating(t, virtv1.MigrationRunning, "moveTimeout", "1m")
+	d.s.VMIs[name("p")].Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Mode: virtv1.MigrationPostCopy}
+	d.s.Nodes["a"].Status.Conditions = nil
+	d.workFor(5)
+	assert.Empty(t, d.cancelled)
+	assert.Empty(t, d.results())
+}
+
+func TestAQuotaThatRefusesAMigrationIsNamedAtOnce(t *testing.T) {
+	d, m := migrating(t, virtv1.MigrationPending)
+	m.Status.Conditions = []virtv1.VirtualMachineInstanceMigrationCondition{{Type: virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, Status: corev1.ConditionTrue}}
+	one := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
+	d.s.Add(&corev1.ResourceQuota{
+		ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: "team"}, Spec: corev1.ResourceQuotaSpec{Hard: one}, Status: corev1.ResourceQuotaStatus{Used: one},
+	})
+	d.work(6 * time.Second)
+	d.work(time.Second)
+	assert.ErrorContains(t, d.exit.Err, "ResourceQuota team allows 1 of pods")
+}
+
+func TestACancelThatKubeVirtIgnoresIsReported(t *testing.T) {
+	d, m := migrating(t, virtv1.MigrationPreparingTarget)
+	d.before = func(action.Action) {
+		if len(d.cancelled) > 0 {
+			m.DeletionTimestamp, d.s.Migrations[name(m.Name)] = new(metav1.NewTime(d.now)), m
+		}
+	}
+	d.workFor(18)
+	assert.ErrorContains(t, d.exit.Err, "KubeVirt has not acted on that: it is still PreparingTarget")
+}
+
+func TestAVMThatIsStoppedDuringItsMigrationIsNoFailure(t *testing.T) {
+	d, _ := migrating(t, virtv1.MigrationRunning)
+	delete(d.s.VMIs, name("p"))
+	clear(d.s.Migrations)
+	d.work(time.Second)
+	assert.Equal(t, []string{"p cancelled"}, d.results())
+	assert.NoError(t, d.exit.Err)
+}
+
+func TestAGuestMayTakeItsWholeGracePeriodToShutDown(t *testing.T) {
+	guest := restartable("p").RunStrategy(virtv1.RunStrategyRerunOnFailure)
+	d := newDriver(t, guest)
+	d.work(0)
+	require.True(t, d.requested[0].ByRequest)
+	d.s.Pods[name("virt-launcher-p-b")].DeletionTimestamp = new(metav1.NewTime(d.now.Add(time.Hour)))
+	d.workFor(59)
+	require.Empty(t, d.results())
+	assert.Contains(t, plan.Make(d.s, d.now, plan.Options{}).Skips[0].Message, "being deleted")
+
+	clear(d.s.Pods)
+	d.workFor(5)
+	d.starts(guest)
+	d.work(time.Second)
+	assert.Equal(t, []string{"p succeeded"}, d.results())
+}
+
+func TestAGuestThatDiesDuringItsMigrationIsAFailure(t *testing.T) {
+	d, _ := migrating(t, virtv1.MigrationRunning)
+	vmi := d.s.VMIs[name("p")]
+	vmi.Status.Phase, vmi.DeletionTimestamp = virtv1.Failed, new(metav1.NewTime(d.now))
+	d.work(time.Second)
+	assert.ErrorContains(t, d.exit.Err, "the guest died")
+}

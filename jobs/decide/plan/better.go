@@ -1,0 +1,82 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"vmfailback.io/failback/jobs/decide/fit"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// betterHomeExpected keeps a VM from a lesser home while a better one is on its way back. It would only move twice.
+func (p *planner) betterHomeExpected(lesser choice, weight int64) *obstacle {
+	for _, better := range lesser.w.Ranking.Above(weight) {
+		node := p.cluster.Node(better.Node.Name)
+		why := p.notReadyFor(lesser.candidate, node)
+		if why == "" || !p.cluster.AdmitsOnceBack(&lesser.Pod, node) {
+			continue
+		}
+		if until := p.waitedForUntil(better.Node); p.now.Before(until) {
+			return &obstacle{BetterHomeExpected, fmt.Sprintf("%s could take it, but %s suits it better, and is waited for until %s (%s)",
+				lesser.target.Name, node.Name, text.Time(until), why)}
+		}
+	}
+	return nil
+}
+
+// waitedForUntil returns when a node that is not ready for a VM is given up on.
+func (p *planner) waitedForUntil(node *corev1.Node) time.Time {
+	record := ptr.Deref(p.s.State.Nodes[node.Name], state.Node{})
+	ready, since := objects.NodeReady(node)
+	_, held := node.Annotations[names.Hold]
+	switch {
+	case !ready:
+	case node.Spec.Unschedulable:
+		since = cmp.Or(objects.CordonedAt(node), record.CordonedAt, p.now)
+	case record.Pending != nil && !held:
+		return p.now.Add(p.s.Settings.RetryFor - record.Pending.Spent).Truncate(time.Minute)
+	case record.ReturnedAt.After(since):
+		since = record.ReturnedAt
+	}
+	return since.Add(p.s.Settings.BetterHomeWait)
+}
+
+// explainRoom tells the VMs that lack room at home what would free it.
+func (p *planner) explainRoom(skips []Skip) {
+	final := cmp.Or(p.later, p).cluster
+	waitingOn := map[string][]*candidate{}
+	for _, skip := range skips {
+		if skip.Reason == NoRoomAtHome {
+			waitingOn[skip.Node] = append(waitingOn[skip.Node], p.candidates[skip.Workload])
+		}
+	}
+	for i, skip := range skips {
+		if skip.Reason != NoRoomAtHome {
+			continue
+		}
+		next, target := p.candidates[skip.Workload], final.Node(skip.Home)
+		if p.freesRoomOn(skip.Home) && fit.Shortage(&next.Pod, target) == "" {
+			skips[i].Message += "; failback's own moves off " + skip.Home + " will free the room"
+			continue
+		}
+		for _, other := range waitingOn[skip.Home] {
+			if other.w.Ranking.Weight(skip.Node) > other.w.Ranking.Weight(other.w.Node) && fit.Shortage(&next.Pod, target.Without(other.w.Pod)) == "" {
+				skips[i].Message += fmt.Sprintf("; it and %s wait for each other's room, so move one of them to a third node", snapshot.NameOf(other.w))
+				break
+			}
+		}
+	}
+}
+
+func (p *planner) freesRoomOn(node string) bool {
+	return p.vacated.Has(node) || slices.ContainsFunc(p.s.State.InFlight, func(move state.Move) bool { return move.From == node })
+}
