@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,8 @@ const (
 	BootTime = "lab.vmfailback.io/boot-time"
 	// MigrationTime is how long a migration copies memory.
 	MigrationTime = "lab.vmfailback.io/migration-time"
+	// PostCopyAfter is when a migration turns to post-copy, which nothing can cancel. Without it, none does.
+	PostCopyAfter = "lab.vmfailback.io/post-copy-after"
 	// ShutdownTime is how long the guest takes to shut down. One that outlasts its grace period is killed.
 	ShutdownTime = "lab.vmfailback.io/shutdown-time"
 )
@@ -22,11 +25,11 @@ const (
 const defaultMigrationTime = 300 * time.Millisecond
 
 // timing is how slow a guest is.
-type timing struct{ boot, migration, shutdown time.Duration }
+type timing struct{ boot, migration, postCopyAfter, shutdown time.Duration }
 
 func timingOf(vmi *instance) (timing, error) {
-	t := timing{migration: defaultMigrationTime}
-	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, ShutdownTime: &t.shutdown} {
+	t := timing{migration: defaultMigrationTime, postCopyAfter: math.MaxInt64}
+	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, PostCopyAfter: &t.postCopyAfter, ShutdownTime: &t.shutdown} {
 		text, given := vmi.Annotations[key]
 		if !given {
 			continue

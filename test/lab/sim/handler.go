@@ -129,7 +129,9 @@ func (s *Sim) migrateGuest(ctx context.Context, w *world, vmi *instance, t timin
 	copying := state.StartTimestamp != nil
 	targetLost := powered(targetNode) && !targetAlive || time.Since(g.targetSeenAt) > progressTimeout
 	switch {
-	case copying && state.AbortRequested:
+	case copying && state.Mode == virtv1.MigrationPreCopy && time.Since(g.copyingSince) >= t.postCopyAfter:
+		return s.report(ctx, state.SourceNode, vmi, func(vmi *instance) { vmi.Status.MigrationState.Mode = virtv1.MigrationPostCopy })
+	case copying && state.AbortRequested && state.Mode != virtv1.MigrationPostCopy:
 		return s.report(ctx, state.SourceNode, vmi, func(vmi *instance) {
 			failMigrationState(vmi.Status.MigrationState, "Live migration aborted")
 			vmi.Status.MigrationState.AbortStatus = virtv1.MigrationAbortSucceeded

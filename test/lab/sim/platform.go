@@ -19,6 +19,7 @@ import (
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/test/fixture"
 )
 
 // Where KubeVirt and Longhorn are installed.
@@ -37,7 +38,7 @@ func (s *Sim) syncPlatform(ctx context.Context, w *world) error {
 		case pod.Labels[virtv1.AppLabel] == snapshot.VirtHandler:
 			return s.beat(ctx, node)
 		case pod.Labels["app"] == "longhorn-manager":
-			return errors.Join(s.syncLonghornNode(ctx, node), s.syncCSINode(ctx, node))
+			return errors.Join(s.syncLonghornNode(ctx, node), s.syncCSINode(ctx, node), s.syncInstanceManager(ctx, w, pod))
 		}
 		return nil
 	}))
@@ -76,6 +77,20 @@ func (s *Sim) syncLonghornNode(ctx context.Context, node *corev1.Node) error {
 		ready = corev1.ConditionFalse
 	}
 	return ApplyLonghorn(ctx, s.client, "Node", node.Name, fmt.Sprintf(`{"conditions":[{"type":"Ready","status":%q}]}`, ready))
+}
+
+// syncInstanceManager keeps the bare pod that runs a node's engines. The manager's pod owns it, so that it goes when Longhorn does.
+func (s *Sim) syncInstanceManager(ctx context.Context, w *world, manager *corev1.Pod) error {
+	pod := fixture.InstanceManager(manager.Spec.NodeName)
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: manager.Name, UID: manager.UID}}
+	existing, wanted := w.pod(pod.Namespace, pod.Name), !stalled(w.node(pod.Spec.NodeName), InstanceManager) && manager.DeletionTimestamp == nil
+	switch {
+	case existing == nil && wanted:
+		return client.IgnoreAlreadyExists(s.client.Create(ctx, pod))
+	case existing != nil && (!wanted || objects.PodEnded(existing)):
+		return client.IgnoreNotFound(s.client.Delete(ctx, existing, client.GracePeriodSeconds(0)))
+	}
+	return nil
 }
 
 // ApplyLonghorn creates or updates a Longhorn object with the given JSON status.

@@ -46,6 +46,8 @@ const (
 	LonghornNode Part = "longhorn-node"
 	// Driver stalls keep Longhorn's driver out of the CSINode.
 	Driver Part = "csi-driver"
+	// InstanceManager stalls leave the node without Longhorn's instance manager.
+	InstanceManager Part = "instance-manager"
 	// Migration stalls keep the migrations to the node from ending.
 	Migration Part = "migration"
 )
