@@ -108,12 +108,28 @@ func TestStorageHoldsOnlyTheVMThatNeedsIt(t *testing.T) {
 	assert.Equal(t, lab.Places{"db": "b", "web": "a"}, s.places())
 	assert.Contains(t, s.why("db"), "not registered in its CSINode")
 
+	s.must(s.Stall(s.ctx, "a", sim.InstanceManager))
+	s.untilWhy("db", "instance-manager for data engine v1")
+
 	s.must(s.Stall(s.ctx, "a"))
 	s.untilWhy("db", "VolumeNotHealthy")
 	s.serve()
 	assert.Equal(t, []string{"web"}, s.disturbed())
 
 	s.must(s.SetVolume(s.ctx, "disk", "healthy"))
+	s.serveAll()
+	assert.Equal(t, "a", s.places()["db"])
+}
+
+func TestADaemonSetThatIsWaitedForHoldsTheJobBack(t *testing.T) {
+	s := newSite(t, lab.Settings{"readyDaemonSets": "kubevirt/missing", "readyTimeout": "0"})
+	s.away(fixture.VM("db"))
+	s.reboot("a")
+	s.tick()
+	s.untilWhy("db", "gate DaemonSet is closed: there is no DaemonSet kubevirt/missing")
+	s.tick()
+	require.Nil(t, s.job())
+	s.set("readyDaemonSets", "kubevirt/virt-handler")
 	s.serveAll()
 	assert.Equal(t, "a", s.places()["db"])
 }
