@@ -1,5 +1,5 @@
-# Every webhook fails open, and no request matches two of them: a VM starts within two seconds
-# whatever has become of failback.
+# Every webhook fails open, and no request matches two of them. Whatever has become of failback, a VMI is
+# admitted within two seconds, and its pod within one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -48,6 +48,32 @@ webhooks:
   matchConditions:
   - name: annotations-changed
     expression: object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+- name: steer.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 1
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /steer}
+  namespaceSelector:
+    matchExpressions:
+    - {key: vmfailback.io/enabled, operator: NotIn, values: ["false"]}
+  objectSelector:
+    matchLabels: {kubevirt.io: virt-launcher}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+# Before a restart that needs steering, the Job finds out by a dry run whether the hook above would answer.
+- name: probe.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 1
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /probe}
+  objectSelector:
+    matchLabels: {vmfailback.io/probe: asked}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], scope: Namespaced}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

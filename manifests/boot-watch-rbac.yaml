@@ -70,6 +70,9 @@ rules:
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get, watch, delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-boot-watch], verbs: [get, update]}
+# The record of homes, and whether it is being kept.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-homes], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get]}
 # To say why the Job cannot start.
 - {apiGroups: [""], resources: [events], verbs: [list]}
 # To see whether the Lease's holder has ended.

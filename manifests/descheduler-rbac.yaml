@@ -30,3 +30,5 @@ rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-state], verbs: [get, update]}
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-homes], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get]}

@@ -27,6 +27,11 @@ metadata:
   name: failback-webhook
 rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+# The record of homes.
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstancereplicasets], verbs: [list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -36,3 +41,8 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], resourceNames: [failback-boot-watch], verbs: [list, watch, patch]}
+# The record of homes, and who keeps it. RBAC cannot limit a create to a name.
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-homes], verbs: [get, list, watch, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get, update]}

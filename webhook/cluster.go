@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
@@ -22,7 +23,7 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// cluster is all that the webhook caches: the namespaces' labels and three objects of its own.
+// cluster is all that the webhook caches: the namespaces' labels, three objects of its own, and perhaps the placements.
 type cluster struct {
 	client     *kube.Client
 	namespaces cache.Store
@@ -34,16 +35,16 @@ type cluster struct {
 	// state is nil while it is missing or unusable.
 	state   atomic.Pointer[state.Summary]
 	cronJob atomic.Pointer[batchv1.CronJob]
-	// changed signals a new value of settings or cronJob.
-	changed chan struct{}
+	// placements is nil while rememberHomes is off.
+	placements atomic.Pointer[placements]
+	// changed signals a new value of settings or cronJob, and settingsChanged one of settings.
+	changed, settingsChanged chan struct{}
 }
 
 func newCluster(c *kube.Client) *cluster {
-	cl := &cluster{client: c, changed: make(chan struct{}, 1)}
+	cl := &cluster{client: c, changed: make(chan struct{}, 1), settingsChanged: make(chan struct{}, 1)}
 	cl.settingsBad.Store(true)
-	namespaces := &metav1.PartialObjectMetadataList{}
-	namespaces.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NamespaceList"))
-	cl.namespaces = follow(cl, namespaces, "", func(*metav1.PartialObjectMetadata) {})
+	cl.namespaces = follow(cl, metadataOf(corev1.SchemeGroupVersion.WithKind("Namespace")), "", func(*metav1.PartialObjectMetadata) { cl.scopeChanged() })
 	follow(cl, &corev1.ConfigMapList{}, names.Config, cl.setSettings)
 	follow(cl, &corev1.ConfigMapList{}, names.State, cl.setState)
 	follow(cl, &batchv1.CronJobList{}, names.BootWatch, func(cronJob *batchv1.CronJob) {
@@ -53,30 +54,39 @@ func newCluster(c *kube.Client) *cluster {
 	return cl
 }
 
-// follow calls set with each version of the named object, and with nil when it is deleted. With no
-// name it follows a whole cluster-scoped kind. Asking by name lets RBAC be limited to that name.
 func follow[T any, P interface {
 	*T
 	client.Object
 }](cl *cluster, empty client.ObjectList, name string, set func(P)) cache.Store {
+	store, informer := inform(cl.client, empty, name, set)
+	cl.informers = append(cl.informers, informer)
+	return store
+}
+
+// inform calls set with each version of the named object, and with nil when it is deleted. With no
+// name it follows a whole cluster-scoped kind. Asking by name lets RBAC be limited to that name.
+func inform[T any, P interface {
+	*T
+	client.Object
+}](c *kube.Client, empty client.ObjectList, name string, set func(P)) (cache.Store, cache.Controller) {
 	request := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		list, _ := empty.DeepCopyObject().(client.ObjectList)
 		options := &client.ListOptions{Raw: &raw}
 		if name != "" {
-			options.Namespace, options.FieldSelector = cl.client.Namespace, fields.OneTermEqualSelector("metadata.name", name)
+			options.Namespace, options.FieldSelector = c.Namespace, fields.OneTermEqualSelector("metadata.name", name)
 		}
 		return list, options
 	}
-	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+	return cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: P(new(T)),
 		ListerWatcher: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
 				list, options := request(raw)
-				return list, cl.client.List(ctx, list, options)
+				return list, c.List(ctx, list, options)
 			},
 			WatchFuncWithContext: func(ctx context.Context, raw metav1.ListOptions) (watch.Interface, error) {
 				list, options := request(raw)
-				return cl.client.Watch(ctx, list, options)
+				return c.Watch(ctx, list, options)
 			},
 		},
 		Handler: cache.ResourceEventHandlerFuncs{
@@ -85,8 +95,6 @@ func follow[T any, P interface {
 			DeleteFunc: func(any) { set(nil) },
 		},
 	})
-	cl.informers = append(cl.informers, informer)
-	return store
 }
 
 func (cl *cluster) start(ctx context.Context) {
@@ -104,11 +112,31 @@ func (cl *cluster) synced() bool {
 	return true
 }
 
-func (cl *cluster) signal() {
+func (cl *cluster) signal() { signal(cl.changed) }
+
+func signal(changed chan<- struct{}) {
 	select {
-	case cl.changed <- struct{}{}:
+	case changed <- struct{}{}:
 	default:
 	}
+}
+
+func (cl *cluster) scopeChanged() {
+	if p := cl.placements.Load(); p != nil {
+		signal(p.changed)
+	}
+}
+
+// covers returns a test for the namespaces in scope.
+func (cl *cluster) covers() func(string) bool {
+	scope, _ := cl.scope()
+	covered := sets.New[string]()
+	for _, object := range cl.namespaces.List() {
+		if namespace := object.(metav1.Object); scope.Covers(namespace, cl.client.Namespace) {
+			covered.Insert(namespace.GetName())
+		}
+	}
+	return covered.Has
 }
 
 func (cl *cluster) setSettings(cm *corev1.ConfigMap) {
@@ -123,6 +151,8 @@ func (cl *cluster) setSettings(cm *corev1.ConfigMap) {
 	}
 	cl.settings.Store(&settings)
 	cl.signal()
+	signal(cl.settingsChanged)
+	cl.scopeChanged()
 }
 
 func (cl *cluster) setState(cm *corev1.ConfigMap) {

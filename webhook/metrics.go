@@ -23,6 +23,7 @@ var (
 	restartsHalted = prometheus.NewDesc("failback_restarts_halted", "VMs that failback restarted, and that are still down.", nil, nil)
 	jobFailing     = prometheus.NewDesc("failback_job_failing", "Jobs in a row that could not start, or died.", nil, nil)
 	settingsValid  = prometheus.NewDesc("failback_settings_valid", "1 if failback-config is good, else 0.", nil, nil)
+	homesValid     = prometheus.NewDesc("failback_homes_valid", "0 if rememberHomes is on and failback-homes is unusable, else 1.", nil, nil)
 	certExpiry     = prometheus.NewDesc("failback_certificate_expiry_timestamp_seconds", "When the certificate being served expires.", nil, nil)
 )
 
@@ -64,11 +65,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	if cert, err := m.certs.GetCertificate(nil); err == nil && cert != nil && cert.Leaf != nil {
 		timestamp(certExpiry, cert.Leaf.NotAfter)
 	}
-	valid := 1.0
-	if m.cluster.settingsBad.Load() {
-		valid = 0
-	}
-	gauge(settingsValid, valid)
+	truth := map[bool]float64{true: 1}
+	gauge(settingsValid, truth[!m.cluster.settingsBad.Load()])
+	placements := m.cluster.placements.Load()
+	gauge(homesValid, truth[placements == nil || placements.record.Load().awayFrom != nil])
 
 	st := m.cluster.state.Load()
 	timestamp(nextDue, bootWatchDue(m.cluster.settings.Load(), st, m.cluster.cronJob.Load()))

@@ -1,4 +1,4 @@
-// Package webhook is what the Deployment runs: the two admission handlers, the schedule sync and the metrics.
+// Package webhook is what the Deployment runs: the admission handlers, the record of homes, the schedule sync and the metrics.
 package webhook
 
 import (
@@ -47,6 +47,8 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 	}})
 	admission.Register("/stamp", metrics.timed("stamp", stampHandler(cluster.inScope)))
 	admission.Register("/settings", metrics.timed("settings", settingsHandler(c.Namespace)))
+	admission.Register("/steer", metrics.timed("steer", steerHandler(cluster)))
+	admission.Register("/probe", probeHandler(cluster))
 
 	plain := http.NewServeMux()
 	plain.Handle("/metrics", metrics.handler())
@@ -64,6 +66,7 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 	group.Go(func() error { return admission.Start(ctx) })
 	group.Go(func() error { return serve(ctx, options.MetricsAddress, plain) })
 	group.Go(func() error { return syncSchedule(ctx, cluster) })
+	group.Go(func() error { return rememberHomes(ctx, cluster) })
 	return group.Wait()
 }
 

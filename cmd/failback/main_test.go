@@ -62,7 +62,7 @@ func TestBadInputExitsWithTwoAndNamesTheCause(t *testing.T) {
 }
 
 func TestHelpAndCompletion(t *testing.T) {
-	for _, name := range strings.Fields("status plan snapshot run history pause resume set-home check unstamp webhook boot-watch version") {
+	for _, name := range strings.Fields("status plan snapshot run wait forget history pause resume set-home check unstamp webhook boot-watch version") {
 		_, out, _ := invoke(t, "kubectl-failback "+name+" --help")
 		assert.Contains(t, out, "kubectl failback "+name)
 		assert.Contains(t, out, "Examples:", name)

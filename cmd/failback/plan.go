@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/dump"
@@ -76,6 +77,9 @@ func (a *app) runPlan(ctx context.Context, f planFlags, fromFile bool) error {
 	returns.CatchUp(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
 	if s.Settings.Mode != config.Active {
 		a.note(fmt.Sprintf("warning: mode is %s, so a run would make none of these moves", s.Settings.Mode))
+	}
+	if problem := report.HomesProblem(s); problem != "" {
+		a.note("warning: " + problem)
 	}
 	if s.Settings.Policy != nil {
 		a.note("warning: policy.yaml is set; this plan knows nothing of its filters and strategies")

@@ -65,7 +65,7 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 	flags.StringVar(&a.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file")
 	connection := clientcmd.RecommendedConfigOverrideFlags("")
 	connection.ClusterOverrideFlags.APIServer.ShortName = "s"
-	connection.ContextOverrideFlags.Namespace.Description = "Namespace of the VMs, for status, plan and set-home"
+	connection.ContextOverrideFlags.Namespace.Description = "Namespace of the VMs, for the commands that pick some"
 	clientcmd.BindOverrideFlags(&a.overrides, flags, connection)
 	// They work as in kubectl, but would bury each command's own flags in its help.
 	for _, name := range []string{
@@ -75,7 +75,7 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 		flags.Lookup(name).Hidden = true
 	}
 	root.SetUsageTemplate(root.UsageTemplate() + "\nkubectl's other connection flags, such as --server, --token and --as, work too.\n")
-	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
+	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.wait(), a.forget(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
 		a.webhook(), a.bootWatch(), a.version())
 	return root
 }

@@ -129,6 +129,9 @@ func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args
 		if err != nil {
 			return nil, badInput(err)
 		}
+		if kind == names.KindVMI {
+			return nil, badInput(errors.New("a VMI's own affinity cannot be changed, so name its owner"))
+		}
 		switch found, err := rehome.Find(ctx, c, kind, kube.Query{Namespace: namespace, Name: name}); {
 		case err != nil:
 			return nil, err
@@ -154,6 +157,8 @@ func splitTarget(arg string) (kind, name string, err error) {
 		return names.KindVM, name, nil
 	case prefix == "vmirs", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMIRS):
 		return names.KindVMIRS, name, nil
+	case prefix == "vmi", prefix == "vmis", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMI):
+		return names.KindVMI, name, nil
 	}
-	return "", "", fmt.Errorf("%q is not NAME, vm/NAME or vmirs/NAME; give the namespace with -n", arg)
+	return "", "", fmt.Errorf("%q is not NAME, vm/NAME, vmirs/NAME or vmi/NAME; give the namespace with -n", arg)
 }

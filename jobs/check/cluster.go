@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
@@ -35,8 +36,11 @@ func (k checker) kubeVirt(context.Context) Result {
 }
 
 func (k checker) homes(context.Context) Result {
+	if problem := report.HomesProblem(k.s); problem != "" {
+		return failed(problem, "")
+	}
 	if homeless := home.Homeless(k.s); len(homeless) > 0 {
-		return warn(fmt.Sprintf("VMs that prefer no node are never moved: %s", text.Some(homeless)), "Run `failback set-home`.")
+		return warn(fmt.Sprintf("VMs with no home are never moved: %s", text.Some(homeless)), "Run `failback set-home`, or for all but sets of several replicas, set rememberHomes.")
 	}
 	return ok("every running VM in scope has one")
 }

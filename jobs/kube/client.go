@@ -39,6 +39,7 @@ type Client struct {
 	KubeVirt kubevirtv1.KubevirtV1Interface
 	// Namespace is where failback is installed.
 	Namespace string
+	config    *rest.Config
 	raw       rest.Interface
 	// uncompressed spares both ends gzip, which within a cluster costs more time than it saves.
 	uncompressed bool
@@ -77,8 +78,11 @@ func newClient(config *rest.Config, httpClient *http.Client, namespace string) (
 	if err != nil {
 		return nil, fmt.Errorf("building a client: %w", err)
 	}
-	return &Client{WithWatch: typed, KubeVirt: generated, Namespace: namespace, raw: untyped.RESTClient(), uncompressed: config.DisableCompression}, nil
+	return &Client{WithWatch: typed, KubeVirt: generated, Namespace: namespace, config: config, raw: untyped.RESTClient(), uncompressed: config.DisableCompression}, nil
 }
+
+// Config returns a copy of the configuration that the client was made from.
+func (c *Client) Config() *rest.Config { return rest.CopyConfig(c.config) }
 
 // Own returns the key of an object in failback's namespace.
 func (c *Client) Own(name string) client.ObjectKey {

@@ -20,6 +20,7 @@ import (
 	"vmfailback.io/failback/jobs/kube/apply"
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/kube/migration"
+	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -86,6 +87,10 @@ func (l *loop) apply(ctx context.Context, next action.Action) error {
 	switch a := next.(type) {
 	case action.AskFilters:
 		return l.askFilters(ctx, a.Pod)
+	case action.AskWebhook:
+		steers, err := store.Steers(ctx, l.client)
+		l.seen.Steers = steers
+		return err
 	case action.Recheck:
 		err := gather.Refresh(ctx, l.client, l.seen.Cluster, a.Workload, a.Nodes, l.JobUID != "")
 		l.seen.State = l.seen.Cluster.Stored

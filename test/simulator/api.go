@@ -38,6 +38,8 @@ func (s *simulation) perform(p *process, next action.Action) error {
 		if i := s.instanceWith(a.Pod.Name); i != nil {
 			p.seen.Pod = i.pod
 		}
+	case action.AskWebhook:
+		p.seen.Steers = s.webhook.downSince.IsZero()
 	case action.Save:
 		return s.save(p, a.State)
 	case action.StartJob:

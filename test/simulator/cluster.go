@@ -15,7 +15,9 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"vmfailback.io/failback/jobs/decide/remember"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
@@ -37,6 +39,10 @@ type cluster struct {
 	badSetting error
 	stored     *state.State
 	job        *job
+	homes      *homes.Record
+	webhook    webhook
+	// handMove is an operator's migration, until the record has its result.
+	handMove *migration
 	// While they are set, admission refuses launcher pods, evictions get a 429, and migrations hang.
 	podsRefused, evictionsRefused, migrationsHang bool
 	jobFault                                      jobFault
@@ -61,6 +67,8 @@ type guest struct {
 	*fixture.Guest
 	owner client.Object
 	homes []string
+	// remembered says that it has no affinity, so that its one home is where it first starts.
+	remembered bool
 	// migrates, consents and startsAgain are what its spec says, known here without asking the planner.
 	migrates, consents, startsAgain bool
 	// onRequest says that an eviction would stop it for good, and startRequested that KubeVirt will start it again.
@@ -87,6 +95,8 @@ type migration struct {
 	object   *virtv1.VirtualMachineInstanceMigration
 	instance *instance
 	target   *node
+	// source is set only for an operator's migration.
+	source *node
 	// endsAt is set once its target pod has been scheduled, and abortsAt once it has been deleted.
 	endsAt, abortsAt time.Time
 	// targetBoots is how often the target had booted when it was created.
@@ -94,7 +104,9 @@ type migration struct {
 }
 
 func newCluster(random *rand.Rand) *cluster {
-	c := &cluster{now: fixture.Noon, stored: state.New()}
+	c := &cluster{now: fixture.Noon, stored: state.New(), homes: homes.New()}
+	c.webhook = webhook{nodes: map[string]remember.Node{}, record: homes.New()}
+	remembers := random.IntN(5) < 2
 	c.stored.Origin = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.State, ResourceVersion: "0"}}
 	nodeNames := []string{"a", "b", "c", "d"}[:3+random.IntN(2)]
 	for _, name := range nodeNames {
@@ -103,12 +115,15 @@ func newCluster(random *rand.Rand) *cluster {
 		})
 	}
 	for i := range 3 + random.IntN(4) {
-		c.guests = append(c.guests, newGuest(random, fmt.Sprint("vm", i), nodeNames))
+		c.guests = append(c.guests, newGuest(random, fmt.Sprint("vm", i), nodeNames, remembers))
 	}
 	c.settings = labels.Set{
 		config.KeyEvents: pick(random, "boot", "boot,ready,uncordon"), "schedule": pick(random, "*/2 * * * *", "*/5 * * * *"), "pollInterval": "1m",
 		"settleTime": "1m", "moveTimeout": "5m", "migrationCooldown": "2m", "maxMigrationCooldown": "10m",
 		"maxParallel": pick(random, "1", "2", "3"), "method": pick(random, "migrate", "migrate-or-restart"),
+	}
+	if remembers {
+		c.settings["rememberHomes"], c.settings[config.KeyEvents] = "true", "boot,ready,uncordon"
 	}
 	if random.IntN(4) == 0 {
 		delete(c.settings, "moveTimeout")
@@ -119,7 +134,7 @@ func newCluster(random *rand.Rand) *cluster {
 	return c
 }
 
-func newGuest(random *rand.Rand, name string, nodeNames []string) *guest {
+func newGuest(random *rand.Rand, name string, nodeNames []string, remembers bool) *guest {
 	g := &guest{
 		Guest: fixture.VM(name), replicas: 1, startsAgain: true, migrates: random.IntN(5) < 2,
 		bootTime: pick(random, 5*time.Second, 20*time.Second, 3*time.Minute), shutdownTime: pick(random, time.Second, 5*time.Second, time.Minute),
@@ -140,6 +155,9 @@ func newGuest(random *rand.Rand, name string, nodeNames []string) *guest {
 	// Most guests share the first node, so that its return has several to move.
 	first := pick(random, 0, 0, random.IntN(len(nodeNames)))
 	g.homes = []string{nodeNames[first], nodeNames[(first+1)%len(nodeNames)]}[:1+random.IntN(2)]
+	if remembers && g.replicas == 1 && random.IntN(4) > 0 {
+		g.remembered, g.homes = true, nil
+	}
 	g.Home(g.homes...).Memory(memory).Stamped()
 	if !g.migrates {
 		g.Bridged()

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -40,6 +41,10 @@ var faults = []fault{
 	{"racing run", (*simulation).race},
 	{"failback resume", (*simulation).resume},
 	{"release 1 writes", (*simulation).writeAsRelease1},
+	{"new leader", (*simulation).changeLeader},
+	{"lost watch", (*simulation).loseAWatch}, {"lost watch", (*simulation).loseAWatch},
+	{"webhook down", (*simulation).stopWebhook},
+	{"migration by hand", (*simulation).migrateByHand}, {"migration by hand", (*simulation).migrateByHand},
 }
 
 func (s *simulation) injectFault() {
@@ -93,7 +98,7 @@ func (s *simulation) someNode() *node {
 
 func (s *simulation) powerCut() func() {
 	n := s.someNode()
-	if !n.up {
+	if !n.up || s.shielded(n) {
 		return nil
 	}
 	n.up, n.readyChangedAt = false, s.now
@@ -130,7 +135,7 @@ func (s *simulation) displace(n *node) {
 }
 
 func (s *simulation) quickReboot() func() {
-	if n := s.someNode(); n.up {
+	if n := s.someNode(); n.up && !s.shielded(n) {
 		s.boot(n)
 	}
 	return nil
@@ -138,7 +143,7 @@ func (s *simulation) quickReboot() func() {
 
 func (s *simulation) remakeNode() func() {
 	n := s.someNode()
-	if record := s.stored.Nodes[n.name]; n.up && record != nil && record.UID == n.uid {
+	if record := s.stored.Nodes[n.name]; n.up && record != nil && record.UID == n.uid && !s.parsed.RememberHomes {
 		n.uid = types.UID(s.name("node-"))
 		s.displace(n)
 		s.noteReturn(n, config.Boot)
@@ -148,7 +153,7 @@ func (s *simulation) remakeNode() func() {
 
 func (s *simulation) drain() func() {
 	n := s.someNode()
-	if n.cordoned {
+	if n.cordoned || s.shielded(n) {
 		return nil
 	}
 	n.cordoned = true
@@ -159,6 +164,7 @@ func (s *simulation) drain() func() {
 		refuge := slices.IndexFunc(s.nodes, func(other *node) bool { return other.up && !other.cordoned && s.hasRoom(other, i.size) })
 		if i.guest.migrates && refuge >= 0 {
 			s.migrate(i, s.nodes[refuge], s.name("evacuation-"), nil)
+			s.migrations[len(s.migrations)-1].object.Annotations = labels.Set{virtv1.EvacuationMigrationAnnotation: n.name}
 		} else {
 			s.shutDown(i)
 		}
@@ -195,6 +201,9 @@ func (s *simulation) fillNode() func() {
 
 func (s *simulation) stopGuest() func() {
 	g := pick(s.random, s.guests...)
+	if g.remembered {
+		return nil // Whether its home then changes depends on what the leader happens to see.
+	}
 	for _, i := range g.instances {
 		s.shutDown(i)
 	}
@@ -244,8 +253,8 @@ func (s *simulation) resume() func() {
 
 // writeAsRelease1 drops the fields that release 1 does not know.
 func (s *simulation) writeAsRelease1() func() {
-	if slices.ContainsFunc(s.nodes, func(n *node) bool { return s.stored.Nodes[n.name] == nil || s.stored.Nodes[n.name].UID != n.uid }) {
-		return nil // Release 1 would miss a Node that was made again.
+	if s.parsed.RememberHomes || slices.ContainsFunc(s.nodes, func(n *node) bool { return s.stored.Nodes[n.name] == nil || s.stored.Nodes[n.name].UID != n.uid }) {
+		return nil // Release 1 would miss a Node that was made again, and does not run with rememberHomes.
 	}
 	s.store(s.throughTheCodec(s.stored.Clone(), fixture.RewriteAsRelease1))
 	return nil

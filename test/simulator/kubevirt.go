@@ -83,13 +83,27 @@ func (c *cluster) addInstance(g *guest) {
 	c.changes++
 }
 
+// schedule knows a remembered home only by what the webhook adds to the pod.
 func (c *cluster) schedule(i *instance) {
+	g, steeredTo := i.guest, c.steeredTo(i)
+	score := func(n *node) int {
+		switch {
+		case n.name == steeredTo:
+			return 100
+		case g.remembered && len(g.homes) > 0:
+			return -g.rank(n)
+		}
+		return g.rank(n)
+	}
 	for _, n := range c.nodes {
-		better := i.node == nil || i.guest.rank(n) > i.guest.rank(i.node)
+		better := i.node == nil || score(n) > score(i.node)
 		if better && n.up && !n.cordoned && c.hasRoom(n, i.size) {
 			i.node = n
 			c.changes++
 		}
+	}
+	if i.node != nil && g.remembered && len(g.homes) == 0 {
+		g.homes = []string{i.node.name}
 	}
 }
 
@@ -108,6 +122,9 @@ func (c *cluster) reconcileMigration(m *migration) {
 		}
 	case m.copying() && healthy && !c.migrationsHang && !c.now.Before(m.endsAt):
 		m.instance.node = m.target
+		if m.source != nil {
+			m.instance.guest.homes = []string{m.target.name}
+		}
 		c.endMigration(m, virtv1.MigrationSucceeded)
 	}
 }

@@ -189,6 +189,12 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 			s.fail("%s restarted %s while %s, restarted at %s, is still down", p.name, move.Name, r.guest.Name, r.at.Format(time.TimeOnly))
 		}
 	}
+	if down := s.webhook.downSince; move.Steered && !down.IsZero() && down.Before(p.calls[max(0, len(p.calls)-4)]) {
+		s.fail("%s restarted %s, which needs steering, while the webhook was down", p.name, move.Name)
+	}
+	if move.Steered {
+		s.tally["steered restart"]++
+	}
 	if i.guest.migrates {
 		s.fail("%s restarted %s, which can migrate", p.name, move.Name)
 	}
@@ -289,5 +295,5 @@ func (s *simulation) unfinished() string {
 	case s.job.active():
 		return "the Job is still running"
 	}
-	return ""
+	return s.unrecorded()
 }

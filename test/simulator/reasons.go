@@ -19,6 +19,10 @@ func (s *simulation) checkReasons() {
 		if i.guest.rank(i.node) == len(i.guest.homes) {
 			continue
 		}
+		// The record takes a moment to hear of a drain, and longer if its watches are lost.
+		if vm := s.homes.VMs[i.guest.key()]; i.guest.remembered && vm.Away == nil {
+			continue
+		}
 		if rows == nil {
 			view := s.whole()
 			returns.CatchUp(view, s.now)

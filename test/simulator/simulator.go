@@ -46,6 +46,10 @@ func Run(seed uint64, trace io.Writer) (Tally, error) {
 	s := &simulation{cluster: newCluster(random), random: random, tally: Tally{}, trace: trace}
 	s.judge = newJudge()
 	s.cron()
+	if s.parsed.RememberHomes {
+		s.keepHomes()
+		s.storeHomes(cloneRecord(s.webhook.record))
+	}
 	s.after(2*time.Minute, s.injectFault)
 	s.after(faultsFor, s.endFaults)
 	for end := s.now.Add(faultsFor + settlesWithin); s.broken == nil && !s.finished(); {

@@ -3,6 +3,7 @@ package simulator
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +24,8 @@ func (c *cluster) basics() *snapshot.Snapshot {
 	s := snapshot.NewComplete(names.DefaultNamespace)
 	s.TakenAt, s.Settings, s.SettingsErr, s.State, s.Stored = c.now, c.parsed, c.badSetting, c.stored, c.stored
 	s.Namespaces[inScope.Name] = inScope
+	// The Lease outlives its holder for a while.
+	s.Homes, s.WebhookDown = c.homes, !c.webhook.downSince.IsZero() && c.now.Sub(c.webhook.downSince) > 2*time.Minute
 	for _, n := range c.nodes {
 		s.Nodes[n.name] = n.render()
 	}

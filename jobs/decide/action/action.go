@@ -31,6 +31,8 @@ type Observed struct {
 	// Pod is the pod that AskFilters was about, or nil if it is gone, and Allowed the answer.
 	Pod     *corev1.Pod
 	Allowed bool
+	// Steers is the answer to the latest AskWebhook.
+	Steers bool
 	// These are the results of Backfill and StartJob, after which the other actions go on.
 	BackfillFailed bool
 	StampsRefused  map[state.Key]string
@@ -62,6 +64,8 @@ type (
 	}
 	// ReadMoves reads the Job, the settings, the state, and what has become of the moves in flight and of some more migrations.
 	ReadMoves struct{ Migrations sets.Set[snapshot.Name] }
+	// AskWebhook asks whether the webhook is ready to steer a new launcher pod.
+	AskWebhook struct{}
 	// AskFilters asks the descheduler profile whether a pod may be moved.
 	AskFilters struct{ Pod snapshot.Name }
 )
@@ -132,6 +136,7 @@ func (ReadCluster) isAction() {}
 func (Recheck) isAction()     {}
 func (ReadMoves) isAction()   {}
 func (AskFilters) isAction()  {}
+func (AskWebhook) isAction()  {}
 func (Save) isAction()        {}
 func (Backfill) isAction()    {}
 func (StartJob) isAction()    {}

@@ -3,8 +3,11 @@
 package cooldown
 
 import (
+	"cmp"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
@@ -21,6 +24,17 @@ type Past struct {
 	Created    time.Time
 	// Replica says that History is shared with the other replicas of an owner.
 	Replica bool
+	// Forced, if set, says which migrations were no churn, by their source node and start. Those do not count.
+	Forced func(source string, began time.Time) bool
+}
+
+func (p Past) forced(source string, began *metav1.Time) bool {
+	return p.Forced != nil && source != "" && began != nil && p.Forced(source, began.Time)
+}
+
+func sourceOf(migration *virtv1.VirtualMachineInstanceMigration) string {
+	status := ptr.Deref(migration.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
+	return cmp.Or(status.SourceNode, migration.Annotations[virtv1.EvacuationMigrationAnnotation])
 }
 
 // Migrating describes a migration that is queued or under way, or returns "".
@@ -57,7 +71,7 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 	}
 	last, length := history.Last(), backoff.Base
 	if p.VMI != nil {
-		if s := p.VMI.Status.MigrationState; s != nil && s.EndTimestamp != nil {
+		if s := p.VMI.Status.MigrationState; s != nil && s.EndTimestamp != nil && !p.forced(s.SourceNode, s.StartTimestamp) {
 			last = later(last, s.EndTimestamp.Time)
 			if s.StartTimestamp != nil {
 				length = max(length, s.EndTimestamp.Sub(s.StartTimestamp.Time))
@@ -72,7 +86,7 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 		}
 	}
 	for _, migration := range p.Migrations {
-		if !migration.IsFinal() {
+		if !migration.IsFinal() || p.forced(sourceOf(migration), &migration.CreationTimestamp) {
 			continue
 		}
 		end := EndOf(migration)

@@ -96,9 +96,9 @@ func (c *Checker) check(node *corev1.Node) Gate {
 		return Gate{Name: Cordoned, Message: "the node is cordoned"}
 	case held:
 		return Gate{Name: Held, Message: fmt.Sprintf("the node is held (%s) by annotation %s", cmp.Or(hold, "no reason given"), names.Hold)}
-	case c.now.Before(record.FlappingUntil):
+	case record.Flapping(c.s.Settings, c.now):
 		return Gate{Name: Flapping, OpensAt: record.FlappingUntil,
-			Message: "the node is flapping: it returned three times within an hour, and is held until " + text.Time(record.FlappingUntil)}
+			Message: fmt.Sprintf("the node is flapping: it came back %d times within %s, and gets no VMs until %s", c.s.Settings.FlapLimit, c.s.Settings.FlapWindow, text.Time(record.FlappingUntil))}
 	case pressure != "":
 		return Gate{Name: Pressure, Message: fmt.Sprintf("the node reports %s", pressure)}
 	case c.now.Before(settled):

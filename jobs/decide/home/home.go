@@ -18,7 +18,9 @@ type Workload struct {
 
 // RankerOf returns a ranker of the snapshot's nodes.
 func RankerOf(s *snapshot.Snapshot) *Ranker {
-	return NewRanker(slices.Collect(maps.Values(s.Nodes))...)
+	ranker := NewRanker(slices.Collect(maps.Values(s.Nodes))...)
+	ranker.record, ranker.byName = s.RememberedHomes(), s.Nodes
+	return ranker
 }
 
 // Affinity returns the affinity that says where home is. An owner's template wins, because a running
@@ -34,12 +36,14 @@ func Affinity(w *snapshot.Workload) *corev1.Affinity {
 }
 
 // Of ranks the homes of a workload.
-func (r *Ranker) Of(w *snapshot.Workload) Ranking { return r.Rank(Affinity(w)) }
+func (r *Ranker) Of(w *snapshot.Workload) Ranking { return r.MemoryOf(w).Into(r.Rank(Affinity(w))) }
 
 // Away returns the workloads in scope that some node suits better than their own, in no order.
 func Away(s *snapshot.Snapshot) []*Workload {
 	ranker := RankerOf(s)
-	isAway := func(w *snapshot.Workload) bool { return ranker.Of(w).AwayOn(w.Node) && s.InScope(w.Namespace) }
+	isAway := func(w *snapshot.Workload) bool {
+		return ranker.MemoryOf(w).AwayOn(ranker.Rank(Affinity(w)), w.Node) && s.InScope(w.Namespace)
+	}
 	var away []*Workload
 	for _, w := range s.Workloads(isAway) {
 		away = append(away, &Workload{w, ranker.Of(w)})
@@ -47,7 +51,7 @@ func Away(s *snapshot.Snapshot) []*Workload {
 	return away
 }
 
-// Homeless returns the VMIs in scope that prefer no existing node, sorted. It needs a whole snapshot.
+// Homeless returns the VMIs in scope that have no existing node for a home, sorted. It needs a whole snapshot.
 func Homeless(s *snapshot.Snapshot) []snapshot.Name {
 	ranker := RankerOf(s)
 	var homeless []snapshot.Name

@@ -25,7 +25,7 @@ func TestWeightsAreSummed(t *testing.T) {
 	ranking := home.RankerOf(s).Rank(&corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
 		PreferredDuringSchedulingIgnoredDuringExecution: terms{fixture.Weigh("a", 50), fixture.Weigh("b", 30), onSSD(30), fixture.Weigh("gone", 100)},
 	}})
-	assert.Equal(t, home.Ranking{{s.Nodes["b"], 60}, {s.Nodes["a"], 50}}, ranking)
+	assert.Equal(t, home.Ranking{{Node: s.Nodes["b"], Weight: 60}, {Node: s.Nodes["a"], Weight: 50}}, ranking)
 	assert.Empty(t, ranking.Better("b"))
 	assert.Equal(t, ranking[:1], ranking.Better("a"))
 	assert.Equal(t, ranking, ranking.Better("c"))

@@ -7,43 +7,60 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"vmfailback.io/failback/jobs/model/homes"
 )
 
-// Choice is a node with the summed weight that a workload gives it.
+// Choice is a node with the summed weight that a workload's affinity gives it.
 type Choice struct {
 	Node   *corev1.Node
 	Weight int64
+	// Remembered says that the workload ran there until something drove it away.
+	Remembered bool
 }
 
-// Ranking holds the nodes with a weight above zero, best first, then by name.
+// Rank orders homes. The remembered one is above the others of its weight, and never above a higher weight.
+func (c Choice) Rank() int64 {
+	if c.Remembered {
+		return 2*c.Weight + 1
+	}
+	return 2 * c.Weight
+}
+
+// Ranking holds the nodes with a rank above zero, best first, then by name.
 type Ranking []Choice
 
-// Weight returns the weight of the named node.
-func (r Ranking) Weight(node string) int64 {
+// Of returns the named node's entry, or the zero value if it is no home.
+func (r Ranking) Of(node string) Choice {
 	for _, choice := range r {
 		if choice.Node.Name == node {
-			return choice.Weight
+			return choice
 		}
 	}
-	return 0
+	return Choice{}
 }
+
+// Weight returns the weight of the named node.
+func (r Ranking) Weight(node string) int64 { return r.Of(node).Weight }
 
 // AwayOn reports whether a workload on the named node is away from home.
 func (r Ranking) AwayOn(node string) bool { return len(r.Better(node)) > 0 }
 
 // Better returns the nodes that beat the named one.
-func (r Ranking) Better(node string) Ranking { return r.Above(r.Weight(node)) }
+func (r Ranking) Better(node string) Ranking { return r.Above(r.Of(node).Rank()) }
 
 // Rivals returns the nodes with over half the given weight. Affinity outweighs the scheduler's taste
 // for empty nodes only against the others.
-func (r Ranking) Rivals(weight int64) Ranking { return r.Above(weight / 2) }
+func (r Ranking) Rivals(weight int64) Ranking {
+	return r.Above(Choice{Weight: weight / 2, Remembered: true}.Rank())
+}
 
-// Best returns the nodes that share the top weight. The ranking must not be empty.
-func (r Ranking) Best() Ranking { return r.Above(r[0].Weight - 1) }
+// Best returns the nodes that share the top rank. The ranking must not be empty.
+func (r Ranking) Best() Ranking { return r.Above(r[0].Rank() - 1) }
 
-// Above returns the nodes with more than the given weight.
-func (r Ranking) Above(weight int64) Ranking {
-	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Weight <= weight }); end >= 0 {
+// Above returns the nodes with more than the given rank.
+func (r Ranking) Above(rank int64) Ranking {
+	if end := slices.IndexFunc(r, func(c Choice) bool { return c.Rank() <= rank }); end >= 0 {
 		return r[:end]
 	}
 	return r
@@ -63,6 +80,9 @@ type Ranker struct {
 	nodes   []*corev1.Node
 	byLabel map[string]map[string][]*corev1.Node
 	ranked  map[string]Ranking
+	// record is nil unless homes are remembered, and byName then holds the nodes.
+	record *homes.Record
+	byName map[string]*corev1.Node
 }
 
 // NewRanker returns a Ranker for the nodes.
@@ -94,7 +114,7 @@ func (r *Ranker) rank(terms []corev1.PreferredSchedulingTerm) Ranking {
 	for _, term := range terms {
 		for _, node := range r.candidates(term.Preference) {
 			if weight := scorer.Score(node); weight > 0 {
-				ranking = append(ranking, Choice{node, weight})
+				ranking = append(ranking, Choice{Node: node, Weight: weight})
 			}
 		}
 	}

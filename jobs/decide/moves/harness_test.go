@@ -31,6 +31,8 @@ type driver struct {
 	// requestErr is the answer to every Migrate, Evict and Restart, and saveErr to every Save.
 	requestErr error
 	saveErr    error
+	// steers is the answer to AskWebhook.
+	steers bool
 	// requested holds the moves that were asked for, and cancelled the state as it was stored at each Cancel.
 	requested []state.Move
 	cancelled []*state.State
@@ -85,6 +87,8 @@ func (d *driver) perform(next action.Action) {
 		d.seen.Cluster, d.seen.Moves, d.seen.State = d.s, d.s, d.s.State
 	case action.AskFilters:
 		d.seen.Pod, d.seen.Allowed = d.s.Pods[a.Pod], true
+	case action.AskWebhook:
+		d.seen.Steers = d.steers
 	case action.Save:
 		d.seen.Err = d.saveErr
 		if d.saveErr == nil {

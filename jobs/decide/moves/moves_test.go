@@ -245,3 +245,15 @@ func TestARefusalAfterAnOutageGetsItsOwnPatience(t *testing.T) {
 	assert.True(t, triesAgain(9*time.Second, forbidden))
 	assert.False(t, triesAgain(2*time.Second, forbidden), "a refusal that lasts ends the run")
 }
+
+func TestARestartThatNeedsSteeringStartsOnlyIfTheWebhookAnswers(t *testing.T) {
+	for _, steers := range []bool{false, true} {
+		guest := restartable("p").Home()
+		d := newDriver(t, guest)
+		fixture.Remember(d.s, guest.Away("b"), "a")
+		d.steers = steers
+		d.work(0)
+		assert.Equal(t, steers, len(d.requested) == 1 && d.requested[0].Steered)
+		assert.Equal(t, steers, len(d.requested) > 0)
+	}
+}

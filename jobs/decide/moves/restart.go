@@ -54,10 +54,10 @@ func requested(s *snapshot.Snapshot, move state.Move) bool {
 	return move.ByRequest && (vm != nil && len(vm.Status.StateChangeRequests) > 0 || vmi == nil || vmi.DeletionTimestamp != nil)
 }
 
-// landedAtHome accepts any node that the guest likes as much as the target.
+// landedAtHome accepts any node that the guest likes as much as the target. No other is as good as a remembered home.
 func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.Instance) bool {
-	if replacement.Node == move.To {
-		return true
+	if replacement.Node == move.To || move.Steered {
+		return replacement.Node == move.To
 	}
 	name := snapshot.NameOf(replacement)
 	var w *snapshot.Workload

@@ -35,10 +35,11 @@ type request struct {
 func (r *Run) recheck(move plan.Move) []action.Action {
 	r.stage, r.next = rechecking, move
 	// The filters come first, because one of them writes the state.
-	return []action.Action{
-		action.AskFilters{Pod: snapshot.NameOf(move.Workload.Pod)},
-		action.Recheck{Workload: move.Workload, Nodes: sets.New(move.From, move.To)},
+	actions := []action.Action{action.AskFilters{Pod: snapshot.NameOf(move.Workload.Pod)}}
+	if move.Steered {
+		actions = append(actions, action.AskWebhook{})
 	}
+	return append(actions, action.Recheck{Workload: move.Workload, Nodes: sets.New(move.From, move.To)})
 }
 
 // afterRecheck plans the one move again on the fresh reads, and stores it if it still holds.
@@ -63,11 +64,11 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	}
 
 	move, st := r.describe(s, p.Moves[0], now), seen.State.Clone()
-	if !seen.Allowed {
+	if why := veto(seen, queued, move); why != "" {
 		r.queue.remove(queued)
 		r.queue.attempts[move.UID] = mostAttempts
-		st.NoteRefusal(move.Key, "the policy's filters forbid it", now)
-		return r.save(st, action.Info("The policy's filters forbid a move", move.LogValues()...))
+		st.NoteRefusal(move.Key, why, now)
+		return r.save(st, action.Info("A move may not start", append(move.LogValues(), "why", why)...))
 	}
 	if r.queue.blocked(move, st) || !st.Claim(move, r.settings.MaxParallel-len(r.unlisted)) {
 		// Another run has stored a move, or this one is of another kind than it was planned as.
@@ -79,9 +80,19 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	return []action.Action{action.Save{State: st}}
 }
 
+func veto(seen action.Observed, asked plan.Move, move state.Move) string {
+	switch {
+	case !seen.Allowed:
+		return "the policy's filters forbid it"
+	case move.Steered && (!asked.Steered || !seen.Steers):
+		return "the webhook, which must steer the new pod to its remembered home, does not answer"
+	}
+	return ""
+}
+
 // outline holds what decides whether two moves may be in flight together.
 func outline(planned plan.Move) state.Move {
-	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint, ByRequest: planned.ByRequest}
+	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint, ByRequest: planned.ByRequest, Steered: planned.Steered}
 	move.Key, _ = snapshot.HistoryKey(planned.Workload)
 	if vm := planned.Workload.VM; vm != nil && move.Method == state.Restart {
 		move.Pool = objects.PoolOf(vm)

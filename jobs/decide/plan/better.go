@@ -18,8 +18,8 @@ import (
 )
 
 // betterHomeExpected keeps a VM from a lesser home while a better one is on its way back. It would only move twice.
-func (p *planner) betterHomeExpected(lesser choice, weight int64) *obstacle {
-	for _, better := range lesser.w.Ranking.Above(weight) {
+func (p *planner) betterHomeExpected(lesser choice) *obstacle {
+	for _, better := range lesser.w.Ranking.Better(lesser.target.Name) {
 		node := p.cluster.Node(better.Node.Name)
 		why := p.notReadyFor(lesser.candidate, node)
 		if why == "" || !p.cluster.AdmitsOnceBack(&lesser.Pod, node) {
@@ -69,7 +69,7 @@ func (p *planner) explainRoom(skips []Skip) {
 			continue
 		}
 		for _, other := range waitingOn[skip.Home] {
-			if other.w.Ranking.Weight(skip.Node) > other.w.Ranking.Weight(other.w.Node) && fit.Shortage(&next.Pod, target.Without(other.w.Pod)) == "" {
+			if other.w.Ranking.Of(skip.Node).Rank() > other.w.Ranking.Of(other.w.Node).Rank() && fit.Shortage(&next.Pod, target.Without(other.w.Pod)) == "" {
 				skips[i].Message += fmt.Sprintf("; it and %s wait for each other's room, so move one of them to a third node", snapshot.NameOf(other.w))
 				break
 			}

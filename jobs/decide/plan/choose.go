@@ -20,6 +20,8 @@ import (
 type choice struct {
 	*candidate
 	target *fit.Node
+	// steered says that a restart counts on the webhook.
+	steered bool
 }
 
 // chooseHome returns the best node that can take the VM. If none can, the obstacle is that of the
@@ -34,9 +36,9 @@ func (p *planner) chooseHome(next *candidate) (choice, *obstacle) {
 		equals := homes.Best()
 		homes = homes[len(equals):]
 		for _, target := range p.inOrderOfMerit(next, equals) {
-			chosen, why := p.try(next, target, equals[0].Weight)
+			chosen, why := p.try(next, target)
 			if why == nil {
-				return chosen, p.betterHomeExpected(chosen, equals[0].Weight)
+				return chosen, p.betterHomeExpected(chosen)
 			}
 			refusals = append(refusals, &obstacle{why.reason, target.Name + ": " + why.message})
 		}
@@ -59,7 +61,7 @@ func (p *planner) homesInReach(w *home.Workload) home.Ranking {
 		least := int64(math.MaxInt64)
 		for _, c := range better {
 			if p.options.Triggers(c.Node.Name) {
-				least = c.Weight
+				least = c.Rank()
 			}
 		}
 		better = better.Above(least - 1)
@@ -90,25 +92,25 @@ func (p *planner) inOrderOfMerit(next *candidate, equals home.Ranking) []*fit.No
 }
 
 // try judges one target. If only its CPU bars a migration, the VM's own consent allows a restart instead.
-func (p *planner) try(next *candidate, target *fit.Node, weight int64) (choice, *obstacle) {
-	if why := p.refusalInBothViews(next, target, weight); why != nil {
+func (p *planner) try(next *candidate, target *fit.Node) (choice, *obstacle) {
+	if why := p.refusalInBothViews(next, target); why != nil {
 		return choice{}, why
 	}
 	barred := cpuBarsMigration(next, target)
 	if barred == "" {
-		return choice{next, target}, nil
+		return choice{next, target, next.needsSteering(target)}, nil
 	}
 	if !OwnConsent(next.w) {
 		return choice{}, &obstacle{HomeUnsuitable, barred + "; the VM's own annotation " + names.Method + ": migrate-or-restart would allow a restart"}
 	}
 	restart, why := p.restart(next.w)
 	if why == nil {
-		why = p.refusalInBothViews(restart, target, weight)
+		why = p.refusalInBothViews(restart, target)
 	}
 	if why != nil {
 		return choice{}, &obstacle{why.reason, barred + "; " + why.message}
 	}
-	return choice{restart, target}, nil
+	return choice{restart, target, restart.needsSteering(target)}, nil
 }
 
 func cpuBarsMigration(next *candidate, target *fit.Node) string {
@@ -119,18 +121,18 @@ func cpuBarsMigration(next *candidate, target *fit.Node) string {
 	return fmt.Sprintf("its CPU cannot take a %s guest that runs on %s: it lacks %s", launcher.CPUModel(&next.w.VMI.Spec), next.w.Node, missing)
 }
 
-func (p *planner) refusalInBothViews(next *candidate, target *fit.Node, weight int64) *obstacle {
-	if why := p.refusal(next, target, weight); why != nil || p.later == nil {
+func (p *planner) refusalInBothViews(next *candidate, target *fit.Node) *obstacle {
+	if why := p.refusal(next, target); why != nil || p.later == nil {
 		return why
 	}
-	why := p.later.refusal(next, p.later.cluster.Node(target.Name), weight)
+	why := p.later.refusal(next, p.later.cluster.Node(target.Name))
 	if why != nil {
 		why.message = "once the pods that are terminating or moving have gone, " + why.message
 	}
 	return why
 }
 
-func (p *planner) refusal(next *candidate, target *fit.Node, weight int64) *obstacle {
+func (p *planner) refusal(next *candidate, target *fit.Node) *obstacle {
 	if why := p.notReadyFor(next, target); why != "" {
 		return &obstacle{HomeNotReady, why}
 	}
@@ -141,7 +143,10 @@ func (p *planner) refusal(next *candidate, target *fit.Node, weight int64) *obst
 		return &obstacle{NoRoomAtHome, why}
 	}
 	if next.method == state.Restart {
-		if why := p.mightLandElsewhere(next, target, weight); why != "" {
+		if p.s.WebhookDown && next.needsSteering(target) {
+			return &obstacle{MightLandElsewhere, "it needs a restart, which the webhook must steer to its remembered home, and the webhook is down"}
+		}
+		if why := p.mightLandElsewhere(next, target); why != "" {
 			return &obstacle{MightLandElsewhere, why}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/cooldown"
@@ -78,7 +79,17 @@ func (p *planner) notRunning(w *home.Workload) *obstacle {
 
 func (p *planner) past(w *home.Workload) cooldown.Past {
 	key, replica := snapshot.HistoryKey(w)
-	return cooldown.Past{VMI: w.VMI, Migrations: w.Migrations, History: p.s.State.VMs.History[key], Created: w.CreationTimestamp.Time, Replica: replica}
+	return cooldown.Past{VMI: w.VMI, Migrations: w.Migrations, History: p.s.State.VMs.History[key], Created: w.CreationTimestamp.Time, Replica: replica, Forced: p.forced}
+}
+
+// forced reports whether a migration was off a node that was cordoned, or has been down since.
+func (p *planner) forced(source string, began time.Time) bool {
+	node, record := p.s.Nodes[source], ptr.Deref(p.s.State.Nodes[source], state.Node{})
+	ready, readySince := objects.NodeReady(node)
+	if !ready || node.Spec.Unschedulable {
+		return true
+	}
+	return !began.After(readySince) || !began.After(record.ReturnedAt) || !began.After(record.UncordonedAt)
 }
 
 func (p *planner) migrating(w *home.Workload) *obstacle {

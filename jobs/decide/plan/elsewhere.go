@@ -4,18 +4,30 @@ import (
 	"fmt"
 
 	"vmfailback.io/failback/jobs/decide/fit"
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // mostNodesScored is how many feasible nodes the scheduler scores in full. Of more, it takes a sample.
 const mostNodesScored = 100
 
+// needsSteering reports whether a restart would go to a remembered home that the VM's affinity does not single out.
+func (next *candidate) needsSteering(target *fit.Node) bool {
+	choice := next.w.Ranking.Of(target.Name)
+	return next.method == state.Restart && choice.Remembered && (choice.Weight == 0 || len(next.w.Ranking.Rivals(choice.Weight)) > 1)
+}
+
 // mightLandElsewhere guards a restart, where the scheduler picks the node.
-func (p *planner) mightLandElsewhere(next *candidate, target *fit.Node, weight int64) string {
+func (p *planner) mightLandElsewhere(next *candidate, target *fit.Node) string {
 	if len(p.s.Nodes) > mostNodesScored && !p.s.Settings.SchedulerScoresAllNodes {
 		if feasible := p.cluster.Admitting(&next.Pod); feasible > mostNodesScored {
 			return fmt.Sprintf("it needs a restart, and of the %d nodes that could take it the scheduler scores only a sample; "+
 				"give it percentageOfNodesToScore: 100, and set schedulerScoresAllNodes", feasible)
 		}
+	}
+	weight := next.w.Ranking.Weight(target.Name)
+	if next.needsSteering(target) {
+		weight += home.SteeringWeight
 	}
 	for _, choice := range next.w.Ranking.Rivals(weight) {
 		rival := p.cluster.Node(choice.Node.Name)

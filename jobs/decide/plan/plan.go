@@ -37,6 +37,8 @@ type Move struct {
 	Footprint state.Footprint `json:"-"`
 	// ByRequest says that a restart is asked of KubeVirt, and is no eviction.
 	ByRequest bool `json:"byRequest,omitempty"`
+	// Steered says that a restart counts on the webhook to send the new pod to the target.
+	Steered bool `json:"steered,omitempty"`
 }
 
 // Skip is a VM that stays where it is.
@@ -45,10 +47,13 @@ type Skip struct {
 	Name      string `json:"name"`
 	Node      string `json:"node"`
 	// Home is the node that the VM likes best.
-	Home     string         `json:"home"`
-	Reason   Reason         `json:"reason"`
-	Message  string         `json:"message"`
-	Remedy   string         `json:"remedy"`
+	Home    string `json:"home"`
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy"`
+	// Since and Cause say when it left its home, and why. Only a survey fills them in.
+	Since    time.Time      `json:"since,omitzero"`
+	Cause    string         `json:"cause,omitempty"`
 	Workload *home.Workload `json:"-"`
 }
 
@@ -182,7 +187,7 @@ func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
 	}
 	p.vacated.Insert(w.Node)
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: to, Method: method}
-	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest}, nil
+	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered}, nil
 }
 
 func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {

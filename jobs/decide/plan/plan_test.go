@@ -94,7 +94,7 @@ func TestANodeBackAtNoonIsServedAtTenLocalTimeAcrossAClockChange(t *testing.T) {
 		now, err := time.ParseInLocation(time.DateTime, day+" 12:00:00", s.Settings.TimeZone)
 		require.NoError(t, err)
 		s.State = state.New()
-		returns.Observe(s.State, s.Nodes, &s.Settings, now)
+		returns.Observe(s, now)
 		s.Nodes["a"].Status.NodeInfo.BootID = day
 		for now = now.UTC(); ; now = now.Add(time.Minute) {
 			returns.CatchUp(s, now)

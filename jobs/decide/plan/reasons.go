@@ -55,7 +55,7 @@ var remedies = map[Reason]string{
 	HomeNotReady:       "Wait, or mend what the message names.",
 	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback set-home`.",
 	NoRoomAtHome:       "Free room at home, or choose another home with `failback set-home`.",
-	MightLandElsewhere: "Give every other node at most half of home's weight, as `failback set-home` does, and drop soft rules that favour one.",
+	MightLandElsewhere: "Mend what the message names. `failback set-home` gives every other node at most half of home's weight.",
 	PendingChanges:     "Restart it yourself when the edit may be applied, or undo the edit.",
 	BetterHomeExpected: "Wait, or shorten betterHomeWait.",
 	VolumeNotHealthy:   "Wait for Longhorn to rebuild. If the volume can never be healthy, set allowDegradedVolumes.",

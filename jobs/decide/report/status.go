@@ -26,6 +26,11 @@ type Status struct {
 	LastBootWatch  time.Time   `json:"lastBootWatch,omitzero"`
 	Nodes          []Node      `json:"nodes"`
 	Away           []plan.Skip `json:"away"`
+	Unseen
+	// HomesProblem says why remembered homes are not being kept.
+	HomesProblem string `json:"homesProblem,omitempty"`
+	// Homes lists every VM, if that was asked for.
+	Homes []snapshot.Placement `json:"homes,omitempty"`
 }
 
 // Node is a node's gates, and its return if one is pending.
@@ -47,7 +52,7 @@ func StatusOf(s *snapshot.Snapshot, now time.Time) Status {
 	survey := TakeSurvey(s, now)
 	status := Status{
 		Mode: s.Settings.Mode, Events: append([]config.Event{}, s.Settings.Events...), Problem: text.OneLine(s.Problem()),
-		JobFailing: jobhealth.Trouble(s, now), LastBootWatch: s.State.SucceededAt, Nodes: []Node{}, Away: survey.Away,
+		JobFailing: jobhealth.Trouble(s, now), LastBootWatch: s.State.SucceededAt, Nodes: []Node{}, Away: survey.Away, HomesProblem: HomesProblem(s),
 	}
 	for _, guest := range recovery.StillDown(s) {
 		status.RestartsHalted = append(status.RestartsHalted, guest.String())

@@ -56,7 +56,7 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 		due[idOf(move.Workload)] = row
 		moving.Insert(idOf(move.Workload))
 		for _, choice := range move.Workload.Ranking.Better(move.From) { // It may go to a better home than the one that has returned.
-			if choice.Weight <= move.Workload.Ranking.Weight(move.To) {
+			if choice.Rank() <= move.Workload.Ranking.Of(move.To).Rank() {
 				v.sent[choice.Node.Name]++
 			}
 		}
@@ -78,6 +78,10 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 			skip = due[id]
 		}
 		v.Away = append(v.Away, skip)
+	}
+	ranker := home.RankerOf(s)
+	for i, row := range v.Away {
+		v.Away[i].Since, v.Away[i].Cause = departure(ranker, row.Workload)
 	}
 	slices.SortStableFunc(v.Away, func(a, b plan.Skip) int {
 		return snapshot.CompareNames(snapshot.NameOf(a.Workload), snapshot.NameOf(b.Workload))

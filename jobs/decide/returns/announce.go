@@ -28,7 +28,7 @@ func applyVerdicts(st *state.State, s *snapshot.Snapshot, d decision) (events []
 		if digest := state.KeyOf(event.Reason, string(v.Gate.Name)); digest != record.Pending.Announced {
 			record.Pending.Announced, events = digest, append(events, event)
 		}
-		record.Pending.PolicyRan = v.policyRan
+		record.Pending.PolicyRan, record.Opened = v.policyRan, v.Gate.Open
 		if v.ends {
 			record.Pending = nil
 		}

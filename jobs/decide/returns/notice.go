@@ -15,33 +15,29 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// Three returns within flapWindow hold a node for as long again.
-const (
-	flapReturns = 3
-	flapWindow  = time.Hour
-)
-
 // Notice is a return that has just become pending.
 type Notice struct {
 	Node  *corev1.Node
 	Event config.Event
 }
 
-// Observe brings the record up to date with the nodes, which must have been read after it, and returns the
-// new returns. The first call only records a baseline. With nil settings, which means bad ones, every return
+// Observe brings the snapshot's state up to date with its nodes, which must have been read after it, and returns the
+// new returns. The first call only records a baseline. While the settings are bad, every return
 // is kept and no time is counted, until good settings say which were wanted.
-func Observe(st *state.State, nodes map[string]*corev1.Node, settings *config.Settings, now time.Time) []Notice {
+func Observe(s *snapshot.Snapshot, now time.Time) []Notice {
+	st, nodes, settings := s.State, s.Nodes, s.GoodSettings()
 	now = state.Stamp(now)
 	maps.DeleteFunc(st.Nodes, func(name string, _ *state.Node) bool { return nodes[name] == nil })
 	wanted := func(event config.Event) bool { return settings == nil || settings.On(event) }
 	var notices []Notice
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		node := nodes[name]
+		node, drainedAt := nodes[name], lastDrain(s, name)
 		if st.Nodes[name] == nil {
 			_, since := objects.NodeReady(node)
-			st.Nodes[name] = &state.Node{BootID: node.Status.NodeInfo.BootID, ReadySince: since, Cordoned: node.Spec.Unschedulable, Booting: !st.ObservedAt.IsZero()}
+			st.Nodes[name] = &state.Node{BootID: node.Status.NodeInfo.BootID, ReadySince: since, Cordoned: node.Spec.Unschedulable, Booting: !st.ObservedAt.IsZero(), DrainedAt: drainedAt}
 		}
-		w := watched{st.Nodes[name], node}
+		w := watched{st.Nodes[name], node, s.Settings}
+		w.noteMissedCordon(drainedAt)
 		w.chargeTime(settings, st.ObservedAt, now)
 		for _, event := range w.observe(st.ObservedAt, now) {
 			if wanted(event) {
@@ -68,7 +64,7 @@ func CatchUp(s *snapshot.Snapshot, now time.Time) {
 		return // The baseline is boot-watch's to take.
 	}
 	s.State = s.State.Clone()
-	Observe(s.State, s.Nodes, s.GoodSettings(), now)
+	Observe(s, now)
 	// A return that shows in the Ready condition is dated by that, or it would be new at every look and never settle.
 	for _, record := range s.State.Nodes {
 		if record.ReadySince.After(last) && record.ReadySince.Before(record.ReturnedAt) {
@@ -80,7 +76,23 @@ func CatchUp(s *snapshot.Snapshot, now time.Time) {
 // watched is a node's record beside the node as it is now.
 type watched struct {
 	*state.Node
-	now *corev1.Node
+	now      *corev1.Node
+	settings config.Settings
+}
+
+// lastDrain returns when the record of homes last saw a VM drained off the node.
+func lastDrain(s *snapshot.Snapshot, node string) time.Time {
+	if record := s.RememberedHomes(); record != nil {
+		return record.Nodes[node].DrainedAt
+	}
+	return time.Time{}
+}
+
+// noteMissedCordon makes up for a drain that began and ended between two ticks.
+func (w watched) noteMissedCordon(drainedAt time.Time) {
+	if drainedAt.After(w.DrainedAt) {
+		w.DrainedAt, w.Cordoned = drainedAt, w.Cordoned || w.Pending == nil || drainedAt.After(w.ReturnedAt)
+	}
 }
 
 func (w watched) observe(last, now time.Time) []config.Event {
@@ -101,7 +113,7 @@ func (w watched) observe(last, now time.Time) []config.Event {
 		w.cameBack(now)
 	}
 	if w.Cordoned && !w.now.Spec.Unschedulable {
-		events = append(events, config.Uncordon)
+		events, w.UncordonedAt = append(events, config.Uncordon), now
 	}
 	w.Cordoned, w.CordonedAt = w.now.Spec.Unschedulable, cmp.Or(w.CordonedAt, now)
 	if !w.Cordoned {
@@ -112,10 +124,14 @@ func (w watched) observe(last, now time.Time) []config.Event {
 
 // cameBack dates a return by our own clock: after a quick reboot, nothing on the node says when it was.
 func (w watched) cameBack(now time.Time) {
-	w.ReturnedAt, w.RestartFailedAt = now, time.Time{}
-	w.Recent = append(slices.DeleteFunc(w.Recent, func(t time.Time) bool { return now.Sub(t) >= flapWindow }), now)
-	if len(w.Recent) >= flapReturns {
-		w.Recent, w.FlappingUntil = w.Recent[len(w.Recent)-flapReturns:], now.Add(flapWindow)
+	w.ReturnedAt, w.RestartFailedAt, w.Opened = now, time.Time{}, false
+	limit, window := w.settings.FlapLimit, w.settings.FlapWindow
+	if planned := w.Cordoned || w.now.Spec.Unschedulable; planned || limit == 0 {
+		return
+	}
+	w.Recent = append(slices.DeleteFunc(w.Recent, func(t time.Time) bool { return now.Sub(t) >= window }), now)
+	if len(w.Recent) >= limit {
+		w.Recent, w.FlappingUntil = w.Recent[len(w.Recent)-limit:], now.Add(window)
 	}
 }
 
@@ -125,18 +141,18 @@ func (w watched) addReturn(event config.Event, now time.Time) {
 		events = append(events, w.Pending.Events...)
 		slices.Sort(events)
 	}
-	w.ReturnedAt, w.Pending = now, &state.Return{Events: slices.Compact(events), Since: now}
+	w.ReturnedAt, w.Opened, w.Pending = now, false, &state.Return{Events: slices.Compact(events), Since: now}
 }
 
 // Unavailable reports whether a node is down, cordoned, held or flapping. Nobody waits for such a node.
-func Unavailable(record *state.Node, node *corev1.Node, now time.Time) bool {
+func Unavailable(record *state.Node, node *corev1.Node, settings config.Settings, now time.Time) bool {
 	ready, _ := objects.NodeReady(node)
 	_, held := node.Annotations[names.Hold]
-	return !ready || held || node.Spec.Unschedulable || now.Before(record.FlappingUntil)
+	return !ready || held || node.Spec.Unschedulable || record.Flapping(settings, now)
 }
 
 func (w watched) timeCounts(settings *config.Settings, now time.Time) bool {
-	return settings != nil && settings.Mode != config.Paused && settings.InWindow(now) && !Unavailable(w.Node, w.now, now)
+	return settings != nil && settings.Mode != config.Paused && settings.InWindow(now) && !Unavailable(w.Node, w.now, w.settings, now)
 }
 
 // chargeTime uses up retryFor. Ticks that never ran cost nothing, so an outage cannot expire a return.

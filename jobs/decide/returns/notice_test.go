@@ -1,6 +1,7 @@
 package returns
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -8,9 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 )
@@ -21,13 +25,14 @@ type nodeWatch struct {
 	node     *corev1.Node
 	settings *config.Settings
 	now      time.Time
+	homes    *homes.Record
 }
 
 func newWatch(t *testing.T, pairs ...string) *nodeWatch {
 	t.Helper()
 	settings, err := config.Parse(fixture.Config(append([]string{config.KeyEvents, "boot,ready,uncordon"}, pairs...)...))
 	require.NoError(t, err)
-	w := &nodeWatch{state.New(), fixture.Node("a", fixture.Yesterday), &settings, fixture.Noon}
+	w := &nodeWatch{state.New(), fixture.Node("a", fixture.Yesterday), &settings, fixture.Noon, homes.New()}
 	w.node.UID = "first"
 	require.Empty(t, w.tick(), "the first run is a baseline")
 	return w
@@ -35,7 +40,11 @@ func newWatch(t *testing.T, pairs ...string) *nodeWatch {
 
 func (w *nodeWatch) tick() (events []config.Event) {
 	w.now = w.now.Add(time.Minute)
-	for _, notice := range Observe(w.State, map[string]*corev1.Node{w.node.Name: w.node}, w.settings, w.now) {
+	s := &snapshot.Snapshot{State: w.State, Nodes: map[string]*corev1.Node{w.node.Name: w.node}, Settings: ptr.Deref(w.settings, config.Defaults()), Homes: w.homes}
+	if w.settings == nil {
+		s.SettingsErr = errors.New("a typo")
+	}
+	for _, notice := range Observe(s, w.now) {
 		events = append(events, notice.Event)
 	}
 	return events
@@ -133,13 +142,13 @@ func TestThreeReturnsInAnHourHoldANodeForAnHour(t *testing.T) {
 	for gap, held := range map[time.Duration]bool{20 * time.Minute: true, 30 * time.Minute: false} {
 		w := newWatch(t)
 		for range 3 {
-			assert.False(t, Unavailable(w.Nodes["a"], w.node, w.now))
+			assert.False(t, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now))
 			w.now = w.now.Add(gap)
 			w.boot()
 			w.tick()
 		}
-		assert.Equal(t, held, Unavailable(w.Nodes["a"], w.node, w.now.Add(59*time.Minute)))
-		assert.False(t, Unavailable(w.Nodes["a"], w.node, w.now.Add(time.Hour)))
+		assert.Equal(t, held, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now.Add(59*time.Minute)))
+		assert.False(t, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now.Add(time.Hour)))
 	}
 }
 
@@ -153,4 +162,35 @@ func TestAReturnThatNoTickHasSeenStillSettles(t *testing.T) {
 	CatchUp(s, w.now.Add(time.Hour))
 	assert.Equal(t, w.now, s.State.Nodes["a"].ReturnedAt)
 	assert.Zero(t, w.Nodes["a"].ReturnedAt, "the stored state is left as it is")
+}
+
+func TestADrainBetweenTwoTicksIsNoticedOnce(t *testing.T) {
+	w := newWatch(t, "rememberHomes", "true")
+	w.homes.Nodes["a"] = homes.Node{DrainedAt: w.now}
+	assert.Equal(t, []config.Event{config.Uncordon}, w.tick())
+	assert.Empty(t, w.tick())
+}
+
+func TestWhichRebootsCountAsFlapping(t *testing.T) {
+	for name, tc := range map[string]struct {
+		settings []string
+		cordoned bool
+		reboots  int
+		want     bool
+	}{
+		"three":            {nil, false, 3, true},
+		"while cordoned":   {nil, true, 3, false},
+		"below the limit":  {[]string{"flapLimit", "4"}, false, 3, false},
+		"a lower limit":    {[]string{"flapLimit", "2"}, false, 2, true},
+		"the gate is off":  {[]string{"flapLimit", "0"}, false, 5, false},
+		"a shorter window": {[]string{"flapWindow", "90s"}, false, 5, false},
+	} {
+		w := newWatch(t, tc.settings...)
+		w.node.Spec.Unschedulable = tc.cordoned
+		for range tc.reboots {
+			w.boot()
+			w.tick()
+		}
+		assert.Equal(t, tc.want, w.Nodes["a"].Flapping(*w.settings, w.now), name)
+	}
 }

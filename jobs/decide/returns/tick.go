@@ -167,7 +167,7 @@ func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 }
 
 func noticeReturns(s *snapshot.Snapshot) (news []action.Action) {
-	for _, notice := range Observe(s.State, s.Nodes, s.GoodSettings(), s.TakenAt) {
+	for _, notice := range Observe(s, s.TakenAt) {
 		s.State.Backfill.DueAt = state.Stamp(s.TakenAt) // The webhook may have been down with the node.
 		event := objects.Event{About: objects.NodeRef(notice.Node), Reason: "ReturnNoticed",
 			Message: "The node is back (" + string(notice.Event) + "). Its VMs come home once its gates are open."}
@@ -259,7 +259,7 @@ func waitedFor(s *snapshot.Snapshot) sets.Set[string] {
 		return nodes
 	}
 	for name, record := range s.State.Nodes {
-		if node := s.Nodes[name]; node != nil && record.Pending != nil && !Unavailable(record, node, s.TakenAt) {
+		if node := s.Nodes[name]; node != nil && record.Pending != nil && !Unavailable(record, node, s.Settings, s.TakenAt) {
 			nodes.Insert(name)
 		}
 	}

@@ -60,18 +60,28 @@ type Edit struct {
 // Empty reports whether there is nothing to do.
 func (e Edit) Empty() bool { return !e.Add && len(e.Remove) == 0 }
 
-// OptOut returns why an object with these annotations (its own, its owner's, its template's) must
-// be left alone, or "". A method that cannot be read counts: it may be a mistyped "never".
+// Never returns why nothing may move an object with these annotations, or "". A method that cannot be read
+// counts: it may be a mistyped "never".
+func Never(set Annotations) string {
+	text, ok := set[names.Method]
+	if !ok {
+		return ""
+	}
+	method, err := config.ParseMethodAnnotation(text)
+	if err != nil {
+		return fmt.Sprintf("annotation %s: %v", names.Method, err)
+	}
+	if method == config.Never {
+		return "annotation " + names.Method + " is never"
+	}
+	return ""
+}
+
+// OptOut returns why an object with these annotations (its own, its owner's, its template's) must be left alone, or "".
 func OptOut(sets ...Annotations) string {
 	for _, set := range sets {
-		if text, ok := set[names.Method]; ok {
-			method, err := config.ParseMethodAnnotation(text)
-			if err != nil {
-				return fmt.Sprintf("annotation %s: %v", names.Method, err)
-			}
-			if method == config.Never {
-				return "annotation " + names.Method + " is never"
-			}
+		if why := Never(set); why != "" {
+			return why
 		}
 		if _, ok := set[names.PreferNoEvict]; ok {
 			return "annotation " + names.PreferNoEvict + " is set"

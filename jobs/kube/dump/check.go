@@ -97,6 +97,9 @@ func (f *file) warnings() (warnings []string) {
 	if f.s.ConfigMaps[names.Config] == nil {
 		warnings = append(warnings, "the file has no ConfigMap "+names.Config+", so the default settings apply")
 	}
+	if f.s.Settings.RememberHomes && f.s.ConfigMaps[names.Homes] == nil {
+		warnings = append(warnings, "the file has no ConfigMap "+names.Homes+", so no VM has a remembered home")
+	}
 	if len(f.s.Namespaces) == 0 {
 		warnings = append(warnings, "the file has no Namespace objects, so the label "+names.Enabled+" is not seen")
 	}

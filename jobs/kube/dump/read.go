@@ -196,7 +196,7 @@ func (f *file) header(raw json.RawMessage) error {
 	if h.APIVersion != headerType.APIVersion {
 		return fmt.Errorf("a newer failback wrote this snapshot (%s); upgrade the CLI", h.APIVersion)
 	}
-	f.complete, f.s.TakenAt, f.s.CannotAim = true, h.TakenAt, h.CannotAim
+	f.complete, f.s.TakenAt, f.s.CannotAim, f.s.WebhookDown = true, h.TakenAt, h.CannotAim, h.WebhookDown
 	for _, kind := range h.Kinds {
 		f.seen.Insert(schema.ParseGroupKind(kind))
 	}

@@ -19,6 +19,7 @@ type header struct {
 	metav1.TypeMeta `json:",inline"`
 	TakenAt         time.Time `json:"takenAt"`
 	CannotAim       bool      `json:"migrationsCannotBeAimed,omitempty"`
+	WebhookDown     bool      `json:"webhookDown,omitempty"`
 	Unread          unread    `json:"unread,omitzero"`
 	// Kinds lists those that were looked for. Release 1 wrote no list, and looked for fewer.
 	Kinds []string `json:"kinds,omitempty"`
@@ -81,7 +82,7 @@ func write(out io.Writer, s *snapshot.Snapshot, before, between, after string, c
 		}
 		return err
 	}
-	item, err := json.Marshal(header{headerType, s.TakenAt.UTC(), s.CannotAim, unreadOf(s.Parts), kindNames()})
+	item, err := json.Marshal(header{headerType, s.TakenAt.UTC(), s.CannotAim, s.WebhookDown, unreadOf(s.Parts), kindNames()})
 	if err := emit(before, item, err); err != nil {
 		return err
 	}

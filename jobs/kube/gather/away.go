@@ -15,6 +15,8 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/homes"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
@@ -47,6 +49,9 @@ func decode[T any](raw json.RawMessage, into *T) error {
 
 // listedOwner is a VM or VMIRS in scope.
 type listedOwner struct {
+	snapshot.Owner
+	namespace string
+	// ranking is by affinity alone.
 	ranking home.Ranking
 	// At most one of these is set. A VM is let go of as soon as it is known to be at home.
 	vm  *encoded
@@ -58,7 +63,9 @@ type listedVMI struct {
 	name  snapshot.Name
 	node  string
 	owner types.UID
-	// body is kept only if the VMI's own affinity says that it is away.
+	// self stands in for the owner of a bare VMI.
+	self *listedOwner
+	// body is kept only if the VMI's own affinity, or its remembered home, says that it is away.
 	body *encoded
 }
 
@@ -66,7 +73,9 @@ type listedVMI struct {
 // server, so the VMIs and their owners are listed side by side.
 type awayFilter struct {
 	*reader
-	vmis []listedVMI
+	// memories is used only to recall, which unlike ranking is safe for concurrent use.
+	memories *home.Ranker
+	vmis     []listedVMI
 	// The reader's lock guards owners, and runsOn, which holds the node of each owner's VMI.
 	owners map[types.UID]*listedOwner
 	runsOn map[types.UID]string
@@ -79,13 +88,16 @@ func (r *reader) workloads(ctx context.Context) error {
 			return err
 		}
 	}
-	f := &awayFilter{reader: r, owners: map[types.UID]*listedOwner{}, runsOn: map[types.UID]string{}}
+	f := &awayFilter{reader: r, memories: home.RankerOf(r.s), owners: map[types.UID]*listedOwner{}, runsOn: map[types.UID]string{}}
 	if err := inParallel(inOrder(f.listVMs, f.listSets), f.listVMIs)(ctx); err != nil {
 		return err
 	}
+	if r.placing {
+		f.place()
+	}
 	awayOwners := sets.New[types.UID]()
 	for _, vmi := range f.vmis {
-		if owner := f.owners[vmi.owner]; owner != nil && (r.whole || owner.ranking.AwayOn(vmi.node)) {
+		if owner := f.owners[vmi.owner]; owner != nil && (r.whole || f.awayOn(owner, vmi.node)) {
 			awayOwners.Insert(vmi.owner)
 		}
 	}
@@ -116,7 +128,7 @@ func (f *awayFilter) note(uid types.UID, record func()) {
 	defer f.mu.Unlock()
 	record()
 	node, vmiSeen := f.runsOn[uid]
-	if owner := f.owners[uid]; vmiSeen && owner != nil && !f.whole && !owner.ranking.AwayOn(node) {
+	if owner := f.owners[uid]; vmiSeen && owner != nil && !f.whole && !f.awayOn(owner, node) {
 		owner.vm = nil
 	}
 }
@@ -136,7 +148,8 @@ func (f *awayFilter) listVMs(ctx context.Context) error {
 		}
 		err := errors.Join(decode(vm.Spec, &spec), f.keepIfDownInAPool(vm))
 		delete(vm.Metadata.Annotations, corev1.LastAppliedConfigAnnotation) // It is as large as all the rest.
-		owner := &listedOwner{vm: vm, ranking: ranker.Rank(spec.Template.Spec.Affinity)}
+		owner := f.listed(names.KindVM, &vm.Metadata.ObjectMeta, ranker.Rank(spec.Template.Spec.Affinity))
+		owner.vm = vm
 		f.note(vm.Metadata.UID, func() { f.owners[vm.Metadata.UID] = owner })
 		return err
 	}))
@@ -158,7 +171,8 @@ func (f *awayFilter) listSets(ctx context.Context) error {
 	ranker, list := home.RankerOf(f.s), f.client.KubeVirt.VirtualMachineInstanceReplicaSets("").List
 	return client.IgnoreNotFound(kube.EachListed(ctx, list, kube.Query{}, func(set *virtv1.VirtualMachineInstanceReplicaSet) {
 		if f.wanted(set.Namespace) && set.Spec.Template != nil {
-			owner := &listedOwner{set: snapshot.TrimVMIRS(set), ranking: ranker.Rank(set.Spec.Template.Spec.Affinity)}
+			owner := f.listed(names.KindVMIRS, &set.ObjectMeta, ranker.Rank(set.Spec.Template.Spec.Affinity))
+			owner.set = snapshot.TrimVMIRS(set)
 			f.note(set.UID, func() { f.owners[set.UID] = owner })
 		}
 	}))
@@ -189,7 +203,11 @@ func (f *awayFilter) listVMIs(ctx context.Context) error {
 			vmi.owner = ref.UID
 			f.note(ref.UID, func() { f.runsOn[ref.UID] = vmi.node })
 		}
-		if f.whole || ranker.Rank(spec.Affinity).AwayOn(vmi.node) {
+		ranking, remembered := ranker.Rank(spec.Affinity), homes.OwnerOf(&body.Metadata)
+		if f.placing && remembered == body.Metadata.UID {
+			vmi.self = f.listed(names.KindVMI, &body.Metadata.ObjectMeta, ranking)
+		}
+		if f.whole || f.memories.Recall(remembered, vmi.node).AwayOn(ranking, vmi.node) {
 			vmi.body = body
 		}
 		f.vmis = append(f.vmis, vmi)

@@ -4,6 +4,7 @@ package gather
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,6 +28,8 @@ type reader struct {
 	client *kube.Client
 	// whole keeps every object, and not only those that can bear on a plan.
 	whole bool
+	// placing lists every VM in scope, with its home.
+	placing bool
 	// wideAffinity says that some VMI has affinity that reaches past its node, so that pods anywhere may bar a move.
 	wideAffinity bool
 	// mu guards s while requests run.
@@ -103,13 +106,14 @@ func Narrow(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 // Whole also reads the workloads that are at home, every pod, and the Job.
 func Whole(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	r := newReader(c)
-	r.whole = true
+	r.whole, r.placing = true, true
 	return r.read(ctx, r.job, r.cluster)
 }
 
-// ForStatus is Narrow, with the Job and the gates of all nodes.
+// ForStatus is Narrow, with the Job, the gates of all nodes, and the placements.
 func ForStatus(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	r := newReader(c)
+	r.placing = true
 	return r.read(ctx, r.job, r.cluster, func(ctx context.Context) error { return r.gates(sets.KeySet(r.s.Nodes))(ctx) })
 }
 
@@ -119,7 +123,7 @@ func Gates(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, nodes sets
 }
 
 func (r *reader) cluster(ctx context.Context) error {
-	if err := inOrder(r.basics, r.workloads, r.down, r.restarting)(ctx); err != nil {
+	if err := inOrder(r.basics, r.keeper, r.workloads, r.down, r.restarting)(ctx); err != nil {
 		return err
 	}
 	returns.CatchUp(r.s, r.s.TakenAt)
@@ -132,7 +136,7 @@ func (r *reader) cluster(ctx context.Context) error {
 	for _, w := range away {
 		// Only these can be a target, or take a restart from one.
 		better := w.Ranking.Better(w.Node)
-		for _, choice := range w.Ranking.Rivals(better[len(better)-1].Weight) {
+		for _, choice := range slices.Concat(better, w.Ranking.Rivals(better[len(better)-1].Weight)) {
 			preferred.Insert(choice.Node.Name)
 		}
 	}
@@ -147,8 +151,8 @@ func (r *reader) cluster(ctx context.Context) error {
 }
 
 func (r *reader) basics(ctx context.Context) error {
-	// The state comes before the nodes, so that it is never the newer of the two.
-	return inParallel(r.settings, inOrder(r.state, r.nodes), r.namespaces())(ctx)
+	// The state and the homes come before the nodes, so that they are never the newer.
+	return inParallel(inOrder(inParallel(inOrder(r.settings, r.homes), r.state), r.nodes), r.namespaces())(ctx)
 }
 
 func (r *reader) nodes(ctx context.Context) error {

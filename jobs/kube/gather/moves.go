@@ -38,7 +38,7 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 	maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) })
 	maps.DeleteFunc(s.Nodes, func(name string, _ *corev1.Node) bool { return judged.Has(snapshot.Name{Name: name}) })
 	only := []*home.Workload{w}
-	steps := append(r.podsOn(nodes, ""), r.settings, inOrder(r.state, r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only), r.admission(only),
+	steps := append(r.podsOn(nodes, ""), r.keeper, inOrder(inParallel(inOrder(r.settings, r.homes), r.state), r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only), r.admission(only),
 		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
 		func(ctx context.Context) error { return r.storage(ctx, only, nodes) })
 	if w.VM != nil && objects.PoolOf(w.VM) != "" {

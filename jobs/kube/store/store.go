@@ -1,4 +1,4 @@
-// Package store reads and writes ConfigMap failback-state. Every write is a compare-and-swap.
+// Package store reads and writes the ConfigMaps failback-state and failback-homes. Every write is a compare-and-swap.
 package store
 
 import (
@@ -22,11 +22,27 @@ var Patience = wait.Backoff{Steps: 12, Duration: 10 * time.Millisecond, Factor: 
 
 // Fetch reads the ConfigMap. If there is none, it returns an empty one.
 func Fetch(ctx context.Context, c *kube.Client) (*corev1.ConfigMap, error) {
-	cm := &corev1.ConfigMap{ObjectMeta: c.OwnMeta(names.State)}
-	if err := c.Get(ctx, c.Own(names.State), cm); client.IgnoreNotFound(err) != nil {
-		return nil, fmt.Errorf("reading ConfigMap %s: %w", names.State, err)
+	return fetch(ctx, c, names.State)
+}
+
+func fetch(ctx context.Context, c *kube.Client, name string) (*corev1.ConfigMap, error) {
+	cm := &corev1.ConfigMap{ObjectMeta: c.OwnMeta(name)}
+	if err := c.Get(ctx, c.Own(name), cm); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading ConfigMap %s: %w", name, err)
 	}
 	return cm, nil
+}
+
+func write(ctx context.Context, c *kube.Client, cm *corev1.ConfigMap) (err error) {
+	if cm.ResourceVersion == "" {
+		err = c.Create(ctx, cm)
+	} else {
+		err = c.Update(ctx, cm)
+	}
+	if err != nil {
+		return fmt.Errorf("writing ConfigMap %s: %w", cm.Name, err)
+	}
+	return nil
 }
 
 // Load reads the state.
@@ -41,17 +57,11 @@ func Load(ctx context.Context, c *kube.Client) (*state.State, error) {
 // Save writes a state that was read before, and returns it as stored. It loses to any write in between.
 func Save(ctx context.Context, c *kube.Client, changed *state.State) (*state.State, error) {
 	saved, cm := changed.Clone(), changed.Origin.DeepCopy()
-	err := saved.Encode(cm)
-	switch {
-	case err != nil:
+	if err := saved.Encode(cm); err != nil {
 		return nil, err
-	case cm.ResourceVersion == "":
-		err = c.Create(ctx, cm)
-	default:
-		err = c.Update(ctx, cm)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("writing ConfigMap %s: %w", names.State, err)
+	if err := write(ctx, c, cm); err != nil {
+		return nil, err
 	}
 	saved.Origin = state.OriginOf(cm)
 	return saved, nil

@@ -18,6 +18,7 @@ const (
 	maxValueBytes  = 64 << 10
 	maxPolicyBytes = 256 << 10
 	maxParallel    = 100
+	maxFlapLimit   = 20
 )
 
 // Problem is one bad setting.
@@ -80,7 +81,7 @@ func keysOf(s *Settings) map[string]key {
 		"pollInterval":            into(&s.PollInterval, "15s", durationOf(100*time.Millisecond)),
 		"readyTimeout":            into(&s.ReadyTimeout, "30m", durationOf(0)),
 		"retryFor":                into(&s.RetryFor, "24h", durationOf(time.Second)),
-		"maxParallel":             into(&s.MaxParallel, "2", parseParallel),
+		"maxParallel":             into(&s.MaxParallel, "2", wholeNumber(1, maxParallel)),
 		"moveTimeout":             into(&s.MoveTimeout, "15m", durationOf(time.Second)),
 		"migrationCooldown":       into(&s.Backoff.Base, "15m", durationOf(time.Second)),
 		"maxMigrationCooldown":    into(&s.Backoff.Max, "6h", durationOf(time.Second)),
@@ -89,6 +90,9 @@ func keysOf(s *Settings) map[string]key {
 		"betterHomeWait":          into(&s.BetterHomeWait, "1h", durationOf(0)),
 		"readyDaemonSets":         into(&s.ReadyDaemonSets, "rook-ceph/csi-rbdplugin", parseObjectNames),
 		"schedulerScoresAllNodes": into(&s.SchedulerScoresAllNodes, "true", parseBool),
+		"rememberHomes":           into(&s.RememberHomes, "true", parseBool),
+		"flapLimit":               into(&s.FlapLimit, "3", wholeNumber(0, maxFlapLimit)),
+		"flapWindow":              into(&s.FlapWindow, "1h", durationOf(0)),
 		"includePods":             into(&s.IncludePods, "true", parseBool),
 		KeyPolicy:                 into(&s.Policy, "{apiVersion: descheduler/v1alpha2, kind: DeschedulerPolicy, profiles: [...]}", ParsePolicy),
 	}

@@ -76,6 +76,10 @@ type Settings struct {
 	Backoff                 Backoff
 	AllowDegradedVolumes    bool
 	IncludePods             bool
+	RememberHomes           bool
+	// FlapLimit returns within FlapWindow hold a node for as long again. A limit of 0 holds none.
+	FlapLimit  int
+	FlapWindow time.Duration
 	// Policy is nil unless the operator brought their own.
 	Policy *Policy
 }
@@ -94,6 +98,8 @@ func Defaults() Settings {
 		MaxParallel:    2,
 		MoveTimeout:    15 * time.Minute,
 		BetterHomeWait: time.Hour,
+		FlapLimit:      3,
+		FlapWindow:     time.Hour,
 		Backoff:        Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
 	}
 }

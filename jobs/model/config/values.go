@@ -69,12 +69,14 @@ func IsFalse(text string) bool {
 	return err == nil && !value
 }
 
-func parseParallel(text string) (int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 || n > maxParallel {
-		return 0, fmt.Errorf("is not a whole number from 1 to %d", maxParallel)
+func wholeNumber(least, most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("is not a whole number from %d to %d", least, most)
+		}
+		return n, nil
 	}
-	return n, nil
 }
 
 var (

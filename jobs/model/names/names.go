@@ -7,11 +7,12 @@ const (
 	Config           = "failback-config"
 	State            = "failback-state"
 	Policy           = "failback-policy"
+	Homes            = "failback-homes"
 	// BootWatch names the CronJob, its Lease and its ServiceAccount.
 	BootWatch = "failback-boot-watch"
 	// Descheduler names the Job, its PodTemplate, ServiceAccount, ClusterRole and binding.
 	Descheduler = "failback-descheduler"
-	// Webhook names the Deployment, its Service, Certificate, ServiceAccount and webhook configurations.
+	// Webhook names the Deployment, its Service, Certificate, ServiceAccount, Lease and webhook configurations.
 	Webhook = "failback-webhook"
 )
 
@@ -28,6 +29,9 @@ const (
 	// Brakes is the annotation of failback-state that holds what stops restarts and delays Jobs.
 	Brakes          = "vmfailback.io/brakes"
 	ServesReturnsOf = "vmfailback.io/serves"
+	// Probe labels a dry run by which the Job asks whether the webhook steers. If it does, the value becomes ProbeAnswer.
+	Probe       = "vmfailback.io/probe"
+	ProbeAnswer = "steering"
 )
 
 // Environment variables that the manifests and the trigger give to failback's pods.

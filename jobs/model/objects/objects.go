@@ -2,11 +2,14 @@
 package objects
 
 import (
+	"slices"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/model/names"
 )
@@ -77,4 +80,16 @@ func CordonedAt(node *corev1.Node) time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// Fenced reports whether someone has declared a node to be off, so that its VMs fail over.
+func Fenced(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
+
+// LeaseIsHeld allows for clocks that differ by as much as the Lease's own duration.
+func LeaseIsHeld(lease *coordinationv1.Lease, now time.Time) bool {
+	spec := lease.Spec
+	term := time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
+	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) < 2*term
 }

@@ -16,6 +16,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
@@ -42,7 +43,12 @@ type Snapshot struct {
 	// Stored is the state as its ConfigMap has it. State may add the returns that boot-watch has yet to record.
 	State, Stored *state.State
 	StateErr      error
-	ConfigMaps    map[string]*corev1.ConfigMap
+	// Homes is nil if there is no record of homes, or if HomesErr is set. Read it through RememberedHomes.
+	Homes    *homes.Record
+	HomesErr error
+	// WebhookDown says that rememberHomes is on, but no replica of the webhook leads.
+	WebhookDown bool
+	ConfigMaps  map[string]*corev1.ConfigMap
 
 	Nodes           map[string]*corev1.Node
 	Namespaces      map[string]*corev1.Namespace
@@ -67,8 +73,10 @@ type Snapshot struct {
 	DaemonSets      map[Name]*appsv1.DaemonSet
 
 	// Job is read only for boot-watch, the Job itself and the commands that report on it.
-	Job   Job
-	Parts Parts
+	Job Job
+	// Placements lists every VM in scope. It is read only for the commands that report on all of them.
+	Placements []Placement
+	Parts      Parts
 	// sources holds the node that each VMI is leaving, or last left, by migration.
 	sources map[Name]string
 }
@@ -181,6 +189,8 @@ func (s *Snapshot) addConfigMap(cm *corev1.ConfigMap) {
 			s.State = state.New()
 		}
 		s.Stored = s.State
+	case names.Homes:
+		s.Homes, s.HomesErr = homes.Decode(cm)
 	default:
 		return
 	}
@@ -193,6 +203,14 @@ func (s *Snapshot) Problem() error {
 		return s.SettingsErr
 	}
 	return s.StateErr
+}
+
+// RememberedHomes returns the record of homes, or nil if none is to be used.
+func (s *Snapshot) RememberedHomes() *homes.Record {
+	if !s.Settings.RememberHomes {
+		return nil
+	}
+	return s.Homes
 }
 
 // GoodSettings returns the settings, or nil if they are bad.

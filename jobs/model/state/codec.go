@@ -1,11 +1,8 @@
 package state
 
 import (
-	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"time"
@@ -22,9 +19,6 @@ const (
 	version = 1
 	mainKey = "state.json"
 	vmsKey  = "vms.json.gz"
-	// maxBytes leaves a margin under the 1 MiB that a ConfigMap may hold.
-	maxBytes    = 950 << 10
-	maxUnpacked = 32 << 20
 )
 
 // Unknown holds the fields of a record that a later release has added, so that a write keeps them.
@@ -38,11 +32,14 @@ func unusable(cm *corev1.ConfigMap, cause error) error {
 		ErrUnusable, cause, cm.Namespace, names.State)
 }
 
-// Summary is the part of the state that does not grow with the cluster.
+// Summary is the part of the state that does not grow with the number of VMs.
 type Summary struct {
 	SucceededAt time.Time
 	Scope       *config.Scope
 	Counts      Counts
+	Nodes       map[string]*Node
+	// Restarts holds those in flight.
+	Restarts []Move
 	// Pending counts the nodes whose return is pending.
 	Pending int
 	// Down counts the restarted VMs that did not come back, and JobFailures the Jobs in a row that failed.
@@ -55,13 +52,19 @@ func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Pending: s.PendingReturns(), JobFailures: s.JobFailures.Count}
+	return s.Summary(), nil
+}
+
+// Summary returns the summary.
+func (s *State) Summary() *Summary {
+	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Nodes: s.Nodes, Pending: s.PendingReturns(), JobFailures: s.JobFailures.Count}
+	summary.Restarts = slices.DeleteFunc(slices.Clone(s.InFlight), func(move Move) bool { return move.Method != Restart })
 	for _, move := range s.Down {
 		if move.Phase == Down {
 			summary.Down++
 		}
 	}
-	return summary, nil
+	return summary
 }
 
 func decodeMain(cm *corev1.ConfigMap) (*State, error) {
@@ -114,15 +117,7 @@ func Decode(cm *corev1.ConfigMap) (*State, error) {
 }
 
 func unpack(packed []byte, into *VMs) error {
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return err
-	}
-	text, err := io.ReadAll(io.LimitReader(reader, maxUnpacked))
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(text, into); err != nil {
+	if err := Unpack(packed, into); err != nil {
 		return err
 	}
 	if into.History == nil {
@@ -139,27 +134,18 @@ func (s *State) Encode(cm *corev1.ConfigMap) error {
 		if err != nil {
 			return fmt.Errorf("encoding the state: %w", err)
 		}
-		var packed bytes.Buffer
-		writer := gzip.NewWriter(&packed)
-		if err := errors.Join(json.NewEncoder(writer).Encode(s.VMs), writer.Close()); err != nil {
+		packed, err := Pack(s.VMs)
+		if err != nil {
 			return fmt.Errorf("encoding the state: %w", err)
 		}
-		if len(text)+packed.Len() <= maxBytes {
-			cm.Data, cm.BinaryData = with(cm.Data, mainKey, string(text)), with(cm.BinaryData, vmsKey, packed.Bytes())
+		if len(text)+len(packed) <= MaxBytes {
+			cm.Data, cm.BinaryData = With(cm.Data, mainKey, string(text)), With(cm.BinaryData, vmsKey, packed)
 			return s.encodeBrakes(cm)
 		}
 		if !s.shed() {
 			return fmt.Errorf("the record of %d nodes does not fit in ConfigMap %s", len(s.Nodes), names.State)
 		}
 	}
-}
-
-// with keeps the keys that a later release has added.
-func with[V string | []byte](data map[string]V, key string, value V) map[string]V {
-	merged := map[string]V{}
-	maps.Copy(merged, data)
-	merged[key] = value
-	return merged
 }
 
 func (s *State) shed() bool {

@@ -3,6 +3,7 @@ package state_test
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 )
@@ -54,6 +56,9 @@ func TestFormat1OpensWhole(t *testing.T) {
 func TestSummarize(t *testing.T) {
 	summary, err := state.Summarize(stored(t, testdata(t, "format-1.json"), ""))
 	require.NoError(t, err)
+	assert.Len(t, summary.Nodes, 1)
+	assert.Len(t, summary.Restarts, 1)
+	summary.Nodes, summary.Restarts = nil, nil
 	assert.Equal(t, state.Summary{SucceededAt: fixture.Noon, Scope: &config.Scope{"apps"}, Counts: summary.Counts, Pending: 1}, *summary)
 	assert.Equal(t, 1, summary.Counts.Away["CoolingDown"])
 }
@@ -94,7 +99,9 @@ func FuzzDecode(f *testing.F) {
 			assert.ErrorIs(t, err, state.ErrUnusable)
 			return
 		}
-		returns.Observe(s, fixture.Site().Nodes, new(config.Defaults()), fixture.Noon)
+		site := fixture.Site()
+		site.State = s
+		returns.Observe(site, fixture.Noon)
 		for len(s.InFlight) > 0 {
 			s.End(state.Run{}, s.InFlight[0], state.Outcome{Result: state.Succeeded}, fixture.Noon)
 		}
@@ -139,7 +146,7 @@ func TestACloneSharesNothingThatChanges(t *testing.T) {
 	for _, result := range []state.Result{state.Succeeded, state.Failed} {
 		clone := s.Clone()
 		clone.End(clone.Runs[0], clone.InFlight[0], state.Outcome{Result: result}, fixture.Noon)
-		returns.Observe(clone, fixture.Site().Nodes, nil, fixture.Noon.Add(time.Minute))
+		returns.Observe(&snapshot.Snapshot{State: clone, Nodes: fixture.Site().Nodes, SettingsErr: errors.New("unread")}, fixture.Noon.Add(time.Minute))
 	}
 	require.NoError(t, s.Encode(after))
 	assert.Equal(t, before, after)

@@ -57,6 +57,8 @@ type Move struct {
 	Phase Phase     `json:"phase,omitempty"`
 	// ByRequest says that a restart is asked of KubeVirt, and is no eviction.
 	ByRequest bool `json:"byRequest,omitempty"`
+	// Steered says that a restart counts on the webhook to send the new pod to the target.
+	Steered bool `json:"steered,omitempty"`
 	// ExcusedAt is when it was last seen queued, copying or shutting down, to within a minute.
 	ExcusedAt time.Time `json:"excusedAt,omitzero"`
 	// CancelledAt and CancelReason are set in phase Cancelling.

@@ -48,8 +48,13 @@ type Node struct {
 	BootID     string    `json:"bootID"`
 	ReadySince time.Time `json:"readySince,omitzero"`
 	Cordoned   bool      `json:"cordoned,omitempty"`
-	// CordonedAt is when the cordon was first seen.
-	CordonedAt time.Time `json:"cordonedAt,omitzero"`
+	// CordonedAt is when the cordon was first seen, and UncordonedAt when the latest was seen to have ended.
+	CordonedAt   time.Time `json:"cordonedAt,omitzero"`
+	UncordonedAt time.Time `json:"uncordonedAt,omitzero"`
+	// DrainedAt is the latest drain in the record of homes that has been accounted for.
+	DrainedAt time.Time `json:"drainedAt,omitzero"`
+	// Opened says that its gates have been open since it last came back.
+	Opened bool `json:"opened,omitempty"`
 	// Booting is set from a new boot ID until the node is Ready, so that one reboot is one return.
 	Booting bool `json:"booting,omitempty"`
 	// BootedAfter is the last time that the previous boot ID was seen. Older pod status is stale.
@@ -62,6 +67,11 @@ type Node struct {
 	RestartFailedAt time.Time `json:"restartFailedAt,omitzero"`
 	Pending         *Return   `json:"owed,omitempty"`
 	Unknown         Unknown   `json:",embed"`
+}
+
+// Flapping reports whether the node has come back too often to be sent VMs.
+func (n *Node) Flapping(settings config.Settings, now time.Time) bool {
+	return settings.FlapLimit > 0 && settings.FlapWindow > 0 && now.Before(n.FlappingUntil)
 }
 
 // Return is a return that is pending: some VM may still have to come home for it.

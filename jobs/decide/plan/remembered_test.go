@@ -1,0 +1,91 @@
+package plan_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/homes"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+)
+
+// remembering returns a site where a guest runs on one node, and was drained off a. Nodes a and c share a zone.
+func remembering(guest *fixture.Guest, node string) *snapshot.Snapshot {
+	running := guest.Away(node)
+	s := fixture.Site(running.Objects()...)
+	s.Nodes["a"].Labels[zone], s.Nodes["c"].Labels[zone] = "east", "east"
+	fixture.Remember(s, running, "a")
+	return s
+}
+
+func TestARememberedHome(t *testing.T) {
+	notYetNoted := func(s *snapshot.Snapshot) {
+		for key := range s.Homes.VMs {
+			s.Homes.VMs[key] = homes.VM{Home: "a"}
+		}
+	}
+	for name, tc := range map[string]struct {
+		guest *fixture.Guest
+		node  string
+		edit  func(*snapshot.Snapshot)
+		want  []string
+	}{
+		"with no affinity":           {vm().Home(), "b", nil, []string{"x to a"}},
+		"a bare VMI":                 {fixture.VMI("x").Home(), "b", nil, []string{"x to a"}},
+		"a set of one":               {fixture.VMIRS("x").Home(), "b", nil, []string{"x-b to a"}},
+		"a set of two has none":      {fixture.VMIRS("x").Home().Replicas(2), "b", nil, nil},
+		"it picks the zone's node":   {vm().With(fixture.PreferZone("east")), "c", nil, []string{"x to a"}},
+		"a higher weight wins":       {vm().Home("c", "a"), "b", nil, []string{"x to c"}},
+		"and keeps the VM":           {vm().Home("c", "a"), "c", nil, nil},
+		"a new VM of the same name":  {vm().Home(), "b", func(s *snapshot.Snapshot) { s.VMIs[nameOfX].OwnerReferences[0].UID = "new" }, nil},
+		"the setting is off":         {vm().Home(), "b", func(s *snapshot.Snapshot) { s.Settings.RememberHomes = false }, nil},
+		"someone may have moved it":  {vm().Home(), "b", notYetNoted, nil},
+		"the record lags a reboot":   {vm().Home(), "b", func(s *snapshot.Snapshot) { notYetNoted(s); s.Homes.Nodes["a"] = homes.Node{BootID: "old"} }, []string{"x to a"}},
+		"it is waited for in a zone": {vm().With(fixture.PreferZone("east")), "b", func(s *snapshot.Snapshot) { s.Nodes["a"].Spec.Unschedulable = true }, []string{"x BetterHomeExpected"}},
+		"a migration needs no hook":  {vm().Home(), "b", webhookDown, []string{"x to a"}},
+		"a restart does":             {restartable().Home(), "b", webhookDown, []string{"x MightLandElsewhere"}},
+		"unless its affinity says a": {restartable(), "b", webhookDown, []string{"x to a"}},
+		"a restart within its zone":  {restartable().With(fixture.PreferZone("east")), "c", nil, []string{"x to a"}},
+		"one term cannot outweigh": {restartable().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("a", 50), fixture.Weigh("c", 100), fixture.Weigh("c", 50))),
+			"c", nil, []string{"x MightLandElsewhere"}},
+	} {
+		s := remembering(tc.guest, tc.node)
+		if tc.edit != nil {
+			tc.edit(s)
+		}
+		assert.Equal(t, tc.want, lines(s, plan.Options{}), name)
+	}
+}
+
+var nameOfX = snapshot.Name{Namespace: fixture.Namespace, Name: "x"}
+
+func webhookDown(s *snapshot.Snapshot) { s.WebhookDown = true }
+
+func TestAMigrationThatWasForcedStartsNoCooldown(t *testing.T) {
+	began := fixture.Noon.Add(-5 * time.Minute)
+	since := began.Add(time.Minute)
+	for name, tc := range map[string]struct {
+		given func(scene)
+		want  string
+	}{
+		"its source is well":      {func(scene) {}, "x CoolingDown"},
+		"it was uncordoned first": {func(s scene) { s.State.Nodes["c"] = &state.Node{UncordonedAt: began.Add(-time.Minute)} }, "x CoolingDown"},
+		"its source is cordoned":  {func(s scene) { s.Nodes["c"].Spec.Unschedulable = true }, "x to a"},
+		"it was cordoned then":    {func(s scene) { s.State.Nodes["c"] = &state.Node{UncordonedAt: since} }, "x to a"},
+		"it is down":              {func(s scene) { s.Nodes["c"].Status.Conditions = nil }, "x to a"},
+		"it has been down since":  {func(s scene) { s.Nodes["c"].Status.Conditions[0].LastTransitionTime.Time = since }, "x to a"},
+		"it has rebooted since":   {func(s scene) { s.State.Nodes["c"] = &state.Node{ReturnedAt: since} }, "x to a"},
+	} {
+		s, m := newScene(vm()), fixture.Migrated("m", "x", began)
+		m.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{SourceNode: "c", StartTimestamp: &m.CreationTimestamp, EndTimestamp: &m.CreationTimestamp}
+		s.vmi.Status.MigrationState = m.Status.MigrationState
+		s.Add(m)
+		tc.given(s)
+		assert.Equal(t, []string{tc.want}, lines(s.Snapshot, plan.Options{}), name)
+	}
+}

@@ -1,0 +1,56 @@
+package report_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
+	"vmfailback.io/failback/test/fixture"
+)
+
+func TestWhatWaitGoesBy(t *testing.T) {
+	began := fixture.Noon.Add(-time.Minute)
+	db, cam := fixture.VM("db").Home().Away("b"), fixture.VM("cam").Home("c").Bridged().Away("b")
+	s := fixture.Site(slices.Concat(db.Objects(), cam.Objects())...)
+	fixture.Remember(s, db, "a")
+	outlook := func(node string) string {
+		o := report.OutlookOf(s, node, began, fixture.Noon)
+		return fmt.Sprint(plan.Summary(o.Coming), "|", plan.Summary(o.Staying), "|", o.Settled())
+	}
+	assert.Equal(t, "NoReturnOwed=1||false", outlook("a"), "boot-watch has yet to look")
+	assert.Equal(t, "|NeedsRestart=1|true", outlook("c"))
+
+	s.State.ObservedAt, s.State.SucceededAt = fixture.Noon, fixture.Noon
+	assert.Equal(t, "|NeedsRestart=1 NoReturnOwed=1|true", outlook(""))
+	s.Placements = []snapshot.Placement{{Node: "b", Undecided: true}}
+	assert.Equal(t, "|NoReturnOwed=1|false", outlook("a"), "the record lags")
+
+	s.Placements, s.State.Nodes["a"] = nil, &state.Node{Pending: &state.Return{}}
+	assert.Equal(t, "Queued=1||false", outlook("a"))
+	clear(s.VMIs)
+	s.State.InFlight = []state.Move{{Trip: state.Trip{To: "a", Method: state.Restart}}}
+	assert.Equal(t, "||false", outlook("a"), "a guest is between two VMIs")
+}
+
+func TestAVMSaysWhenAndWhyItLeft(t *testing.T) {
+	db, web := fixture.VM("db").Home().Away("b"), fixture.VM("web").Away("b")
+	evacuation := fixture.Migrated("m", "web", fixture.Noon.Add(-time.Hour))
+	evacuation.Annotations = map[string]string{virtv1.EvacuationMigrationAnnotation: "a"}
+	s := fixture.Site(slices.Concat(db.Objects(), web.Objects(), []metav1.Object{evacuation})...)
+	fixture.Remember(s, db, "a")
+	var said []string
+	for _, row := range report.TakeSurvey(s, fixture.Noon).Away {
+		said = append(said, text.Time(row.Since)+" "+row.Cause)
+	}
+	assert.Equal(t, []string{"2030-01-15T12:00:00Z node a was drained", "2030-01-15T11:00:00Z it was evacuated from node a"}, said)
+}

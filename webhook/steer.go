@@ -1,0 +1,120 @@
+package webhook
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"gomodules.xyz/jsonpatch/v2"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/remember"
+	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// launcher is the part of a launcher pod that steering reads.
+type launcher struct {
+	Metadata struct {
+		Annotations     stamp.Annotations       `json:"annotations"`
+		OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
+	} `json:"metadata"`
+	Spec struct {
+		Affinity *corev1.Affinity `json:"affinity"`
+	} `json:"spec"`
+}
+
+// steerHandler adds a preferred term for home to a new launcher pod. It allows every request, and makes none.
+func steerHandler(cl *cluster) http.Handler {
+	return failingOpen(func(ctx context.Context, r admission.Request) admission.Response {
+		response := admission.Allowed("")
+		p, st := cl.steering()
+		if p == nil || len(st.Restarts)+len(p.record.Load().awayFrom) == 0 {
+			return response
+		}
+		var decoded launcher
+		if err := kube.Unmarshal(r.Object.Raw, &decoded); err != nil {
+			return response
+		}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Affinity: decoded.Spec.Affinity}}
+		pod.Annotations, pod.OwnerReferences = decoded.Metadata.Annotations, decoded.Metadata.OwnerReferences
+		key := p.ownerOf(ctx, pod)
+		steering, awayFrom := remember.Steering{Settings: *cl.settings.Load(), State: st}, p.record.Load().awayFrom[key]
+		if awayFrom != "" {
+			for node := range p.nodes.All {
+				steering.Nodes = append(steering.Nodes, node.Node)
+			}
+		}
+		if node := steering.Target(pod, key, awayFrom); node != "" && !p.optedOut(key) {
+			response.Patches = []jsonpatch.Operation{addTerm(pod.Spec.Affinity, home.SteeringTerm(node))}
+		}
+		return response
+	})
+}
+
+// steering returns nil unless all that steering depends on is known.
+func (cl *cluster) steering() (*placements, *state.Summary) {
+	p, st := cl.placements.Load(), cl.state.Load()
+	if p == nil || st == nil || !p.synced() {
+		return nil, nil
+	}
+	return p, st
+}
+
+// ownerOf gives the pod's VMI a moment to arrive in the mirror. It returns "" if that does not.
+func (p *placements) ownerOf(ctx context.Context, pod *corev1.Pod) (key state.Key) {
+	const every, patience = 10 * time.Millisecond, 300 * time.Millisecond
+	ref := metav1.GetControllerOfNoCopy(pod)
+	if ref == nil {
+		return ""
+	}
+	_ = wait.PollUntilContextTimeout(ctx, every, patience, true, func(context.Context) (bool, error) {
+		vmi, found := p.vmis.Get(ref.UID)
+		key = vmi.Owner
+		return found, nil
+	})
+	return key
+}
+
+func (p *placements) optedOut(key state.Key) bool {
+	for _, owners := range []*kube.Mirror[owner]{&p.vms, &p.sets} {
+		for o := range owners.All {
+			if o.key == key {
+				return o.optedOut
+			}
+		}
+	}
+	return false
+}
+
+// addTerm creates whatever is missing above the term, and touches nothing else.
+func addTerm(affinity *corev1.Affinity, term corev1.PreferredSchedulingTerm) jsonpatch.Operation {
+	const path = "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution"
+	terms := []corev1.PreferredSchedulingTerm{term}
+	nodeAffinity := &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: terms}
+	switch {
+	case affinity == nil:
+		return jsonpatch.NewOperation("add", "/spec/affinity", corev1.Affinity{NodeAffinity: nodeAffinity})
+	case affinity.NodeAffinity == nil:
+		return jsonpatch.NewOperation("add", "/spec/affinity/nodeAffinity", nodeAffinity)
+	case len(home.Terms(affinity)) == 0:
+		return jsonpatch.NewOperation("add", path, terms)
+	}
+	return jsonpatch.NewOperation("add", path+"/-", term)
+}
+
+// probeHandler answers store.Steers.
+func probeHandler(cl *cluster) http.Handler {
+	return failingOpen(func(context.Context, admission.Request) admission.Response {
+		if p, _ := cl.steering(); p == nil {
+			return admission.Allowed("")
+		}
+		return admission.Patched("", jsonpatch.NewOperation("add", "/metadata/labels/"+pointerEscaper.Replace(names.Probe), names.ProbeAnswer))
+	})
+}
