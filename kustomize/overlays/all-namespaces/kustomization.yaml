@@ -12,7 +12,8 @@ patches:
       name: failback-config
       namespace: failback-system
     data:
-      kubernetes.vmi.deschedule.events: boot
+      kubernetes.vmi.deschedule.events: boot,ready,uncordon
+      rememberHomes: "true"
       namespaces: "*"
 transformers:
 - ../../wiring

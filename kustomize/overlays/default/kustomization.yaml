@@ -12,6 +12,7 @@ patches:
       name: failback-config
       namespace: failback-system
     data:
-      kubernetes.vmi.deschedule.events: boot
+      kubernetes.vmi.deschedule.events: boot,ready,uncordon
+      rememberHomes: "true"
 transformers:
 - ../../wiring
