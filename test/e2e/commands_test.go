@@ -44,7 +44,7 @@ func TestAPlanIsTheSameLiveAndFromFiles(t *testing.T) {
 func TestSetHomeAndRun(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db").Home(), fixture.VMIRS("web").Restartable().Home(), fixture.VM("stays"))
-	assert.Contains(t, s.exec("failback", "check").out, "VMs that prefer no node are never moved: apps/db")
+	assert.Contains(t, s.exec("failback", "check").out, "VMs with no home are never moved: apps/db")
 	s.cli("set-home", "--all", "-A", "--nodes", "a", "--dry-run")
 	assert.Empty(t, s.why("db"))
 	s.cli("set-home", "--all", "-n", fixture.Namespace, "--here")

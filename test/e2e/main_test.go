@@ -118,6 +118,7 @@ func (s *site) begin(settings ...lab.Settings) {
 		s.tick()
 		return !s.state().SucceededAt.IsZero()
 	})
+	s.must(client.IgnoreNotFound(s.Client.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes)})))
 }
 
 // reset undoes what tests commonly do. A test undoes anything rarer itself.

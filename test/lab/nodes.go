@@ -189,3 +189,9 @@ func (l *Lab) boot(ctx context.Context, names []string, key, value string) error
 	}
 	return nil
 }
+
+// Drain runs `kubectl drain` for the guests.
+func (l *Lab) Drain(ctx context.Context, name string) error {
+	_, err := l.Kubectl(ctx, "drain", name, "--pod-selector="+virtv1.AppLabel+"=virt-launcher", "--delete-emptydir-data", "--timeout=3m")
+	return err
+}

@@ -7,12 +7,15 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -196,4 +199,17 @@ func (l *Lab) UntilJobEnds(ctx context.Context) (job *batchv1.Job, err error) {
 		return job != nil && !objects.JobActive(job), err
 	})
 	return job, err
+}
+
+// TickOften runs one boot-watch after another, where the CronJob would take a minute, until the returned function is called.
+func (l *Lab) TickOften(ctx context.Context) (stop func()) {
+	const pause = 2 * time.Second
+	ctx, cancel := context.WithCancel(ctx)
+	var ticking sync.WaitGroup
+	// The next tick makes up for one that fails.
+	ticking.Go(func() { wait.UntilWithContext(ctx, func(ctx context.Context) { _, _ = l.Tick(ctx) }, pause) })
+	return func() {
+		cancel()
+		ticking.Wait()
+	}
 }
