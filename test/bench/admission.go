@@ -33,6 +33,9 @@ import (
 	"vmfailback.io/failback/test/lab/process"
 )
 
+// unchangedPath is where the peer answers with no patch.
+const unchangedPath = "/unchanged"
+
 // serveFixedPatch is the least that a webhook can do: read the request's UID, and answer.
 func serveFixedPatch(address, certDir string) error {
 	patch := base64.StdEncoding.EncodeToString(fmt.Appendf(nil, `[{"op":"add","path":"/metadata/annotations","value":{%q:"true",%q:"true"}}]`, names.Evict, names.Stamped))
@@ -40,7 +43,11 @@ func serveFixedPatch(address, certDir string) error {
 		var review struct{ Request struct{ UID string } }
 		if json.NewDecoder(r.Body).Decode(&review) == nil {
 			w.Header().Set("Content-Type", "application/json")
-			_, _ = fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":%q,"allowed":true,"patchType":"JSONPatch","patch":%q}}`, review.Request.UID, patch)
+			change := fmt.Sprintf(`,"patchType":"JSONPatch","patch":%q`, patch)
+			if r.URL.Path == unchangedPath {
+				change = ""
+			}
+			_, _ = fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":%q,"allowed":true%s}}`, review.Request.UID, change)
 		}
 	})}
 	return server.ListenAndServeTLS(filepath.Join(certDir, corev1.TLSCertKey), filepath.Join(certDir, corev1.TLSPrivateKeyKey))
@@ -186,7 +193,7 @@ func (b *bench) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// All that the webhook holds of a cluster is its state, so that is made as large as it gets.
+	// The state is made as large as it gets.
 	_, err = store.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
 	vmi := &virtv1.VirtualMachineInstance{}
 	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(0)}, vmi)); err != nil {

@@ -46,6 +46,7 @@ func (c *cluster) addNode(ctx context.Context, name string, daemons []appsv1.Dae
 	}
 	err := errors.Join(c.Client.Create(ctx, node), c.Client.Create(ctx, fixture.CSINode(name, snapshot.LonghornDriver)),
 		sim.ApplyLonghorn(ctx, c.Client, "Node", name, `{"conditions":[{"type":"Ready","status":"True"}]}`))
+	err = errors.Join(err, c.addPod(ctx, fixture.InstanceManager(name), name))
 	for _, ds := range daemons {
 		template := ds.Spec.Template.DeepCopy()
 		template.Namespace, template.GenerateName = ds.Namespace, ds.Name+"-"

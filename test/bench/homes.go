@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/homes"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/process"
+)
+
+// homes measures the webhook while it keeps the record of the largest cluster, and steers.
+func (b *bench) homes(ctx context.Context) error {
+	const createsPerRound = 300
+	b.keepOnly(large)
+	c, err := b.cluster(ctx, large)
+	if err != nil {
+		return err
+	}
+	ours, url, err := c.startWebhook(ctx)
+	if err != nil {
+		return err
+	}
+	defer ours.Kill()
+	vmi, err := c.steerOneVM(ctx, strings.Replace(url, "/stamp", "/steer", 1))
+	if err != nil {
+		return err
+	}
+	peer, err := c.startIdlePodHook(ctx)
+	if err != nil {
+		return err
+	}
+	defer peer.Kill()
+	before, err := store.FetchHomes(ctx, c.Failback)
+	if err != nil {
+		return err
+	}
+	atHome := &virtv1.VirtualMachineInstance{}
+	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(c.nodes - 1)}, atHome); err != nil {
+		return err
+	}
+	const plain, steered, unchanged = "plain", "steered", "unchanged"
+	pods := map[string]*corev1.Pod{plain: fixture.Launcher(atHome), steered: fixture.Launcher(vmi), unchanged: fixture.Launcher(atHome)}
+	pods[unchanged].Labels[virtv1.AppLabel] = unchanged
+	medians := map[string]series{}
+	for range b.rounds {
+		times := map[string]series{}
+		for range createsPerRound {
+			for kind, template := range pods {
+				pod, began := template.DeepCopy(), time.Now()
+				err := c.Client.Create(ctx, pod)
+				times[kind] = append(times[kind], milliseconds(time.Since(began)))
+				if err != nil || isSteered(pod) != (kind == steered) {
+					return errors.Join(err, fmt.Errorf("a pod that should be %s has steered=%t", kind, isSteered(pod)))
+				}
+			}
+		}
+		for kind, all := range times {
+			medians[kind] = append(medians[kind], all.median())
+		}
+	}
+	after, err := store.FetchHomes(ctx, c.Failback)
+	if err != nil || after.ResourceVersion != before.ResourceVersion {
+		return errors.Join(err, errors.New("the record was written although nothing moved"))
+	}
+	b.table.add(large.String()+": the leading replica's peak memory", series{peakMiB(ours)}.in("MiB"), "")
+	b.table.add("The same: the record", fmt.Sprintf("%d KiB, not written while nothing moved", len(after.BinaryData["homes.json.gz"])>>10), "")
+	b.table.compare("Median time to create a launcher pod", "ms", medians[plain], "a webhook that changes nothing", medians[unchanged])
+	b.table.compare("The same, if it is steered", "ms", medians[steered], "a webhook that changes nothing", medians[unchanged])
+	return nil
+}
+
+func isSteered(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(home.Terms(pod.Spec.Affinity), func(term corev1.PreferredSchedulingTerm) bool { return len(term.Preference.MatchFields) > 0 })
+}
+
+// steerOneVM waits for the whole record, and then makes it say that one VM was drained off the node that it likes best.
+func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMachineInstance, error) {
+	vmi, hooks := &virtv1.VirtualMachineInstance{}, &admissionv1.MutatingWebhookConfiguration{}
+	err := errors.Join(c.rewind(ctx), c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(0)}, vmi), c.Client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks))
+	if err != nil {
+		return nil, err
+	}
+	steer := slices.IndexFunc(hooks.Webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == "steer.vmfailback.io" })
+	hooks.Webhooks[steer].ClientConfig = admissionv1.WebhookClientConfig{URL: &url, CABundle: c.Config.CAData}
+	recorded := lab.Until(ctx, "every VM is on record", func() (bool, error) {
+		cm, err := store.FetchHomes(ctx, c.Failback)
+		if err != nil {
+			return false, err
+		}
+		record, err := homes.Decode(cm)
+		return err == nil && len(record.VMs) == c.vms, err
+	})
+	first, _, _ := c.place(0)
+	_, opened := store.Update(ctx, c.Failback, func(st *state.State) { st.Nodes[first] = &state.Node{Opened: true} })
+	drained := store.UpdateHomes(ctx, c.Failback, func(record *homes.Record) {
+		record.VMs[homes.KeyOf(homes.OwnerOf(vmi))] = homes.VM{Home: first, Away: &homes.Absence{Cause: homes.Drained, Node: vmi.Status.NodeName}}
+	})
+	return vmi, errors.Join(c.Client.Update(ctx, hooks), recorded, opened, drained, lab.Until(ctx, "a pod is steered", func() (bool, error) {
+		pod := fixture.Launcher(vmi)
+		err := c.Client.Create(ctx, pod, client.DryRunAll)
+		return isSteered(pod), err
+	}))
+}
+
+// startIdlePodHook serves the pods whose label kubevirt.io is "unchanged".
+func (c *cluster) startIdlePodHook(ctx context.Context) (*process.Process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	address := process.FreeAddress()
+	hook := lab.Hook("unchanged", "https://"+address+unchangedPath, c.Config.CAData, "", "pods")
+	hook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.AppLabel: "unchanged"}}
+	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.Dir}}.start(c.Lab)
+	if err != nil {
+		return nil, err
+	}
+	hook.FailurePolicy = new(admissionv1.Fail) // A peer that is not called would look fast.
+	err = c.Client.Create(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "unchanged"}, Webhooks: []admissionv1.MutatingWebhook{hook}})
+	return running, errors.Join(err, lab.Until(ctx, "the peer answers", func() (bool, error) {
+		pod := fixture.Pod("probe", "", "1Mi")
+		pod.Labels = hook.ObjectSelector.MatchLabels
+		return true, c.Client.Create(ctx, pod, client.DryRunAll)
+	}))
+}
