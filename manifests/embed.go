@@ -8,7 +8,7 @@ import "embed"
 //go:embed descheduler-clusterrole.yaml
 var DeschedulerClusterRole []byte
 
-// RBAC holds every Role and ClusterRole. Each has the name of the ServiceAccount that it is bound to.
+// RBAC holds every Role and ClusterRole.
 //
 //go:embed *-rbac.yaml descheduler-clusterrole.yaml
 var RBAC embed.FS

@@ -16,3 +16,4 @@ resources:
 - descheduler.yaml
 - descheduler-clusterrole.yaml
 - descheduler-rbac.yaml
+- viewer-rbac.yaml

@@ -15,6 +15,7 @@ import (
 
 var (
 	vmsAway        = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
+	vmsAwayIn      = prometheus.NewDesc("failback_vms_away_by_namespace", "The same, by the VMs' namespace.", []string{"vm_namespace"}, nil)
 	movesTotal     = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
 	toHome         = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
 	returnsPending = prometheus.NewDesc("failback_returns_owed", "Nodes whose return is pending.", nil, nil)
@@ -83,6 +84,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	// Zeros are sent too, so that an alert sees the first increase.
 	for _, reason := range plan.Reasons() {
 		gauge(vmsAway, float64(st.Counts.Away[string(reason)]), string(reason))
+	}
+	for namespace, count := range st.Counts.AwayIn {
+		gauge(vmsAwayIn, float64(count), namespace)
 	}
 	for _, method := range []state.Method{state.Migrate, state.Restart} {
 		for _, result := range []state.Result{state.Succeeded, state.Failed} {

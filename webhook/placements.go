@@ -98,7 +98,7 @@ func (p *placements) setRecord(cm *corev1.ConfigMap) {
 
 func reduceOwner(object client.Object, _ owner) owner {
 	set, isSet := object.(*virtv1.VirtualMachineInstanceReplicaSet)
-	return owner{object.GetNamespace(), homes.KeyOf(object.GetUID()), isSet && ptr.Deref(set.Spec.Replicas, 1) > 1, stamp.Never(object.GetAnnotations()) != ""}
+	return owner{object.GetNamespace(), homes.KeyOf(object.GetUID()), isSet && ptr.Deref(set.Spec.Replicas, 1) > 1, stamp.Never(stamp.Meta{Annotations: object.GetAnnotations(), Labels: object.GetLabels()}) != ""}
 }
 
 func reduceNode(object client.Object, before remember.Node) remember.Node {

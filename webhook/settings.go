@@ -30,7 +30,7 @@ func settingsHandler(namespace string) http.Handler {
 		}
 		before := problemsOf(&old)
 		var added config.Problems
-		var warnings []string
+		warnings := applyWarnings(&old, &edited)
 		for _, problem := range problemsOf(&edited) {
 			if slices.Contains(before, problem) {
 				warnings = append(warnings, "no VM moves until this is mended: "+problem.Error())

@@ -35,6 +35,9 @@ func stampHandler(inScope scopeFunc) http.Handler {
 		if object.Futile() {
 			response.Warnings = []string{"put this opt-out on the VirtualMachine too: KubeVirt copies the evict annotation from there to the VMI"}
 		}
+		for _, mistake := range object.Mistakes() {
+			response.Warnings = append(response.Warnings, mistake.String())
+		}
 		if edit := object.Decide(kind, covered); !edit.Empty() {
 			response.Patches = jsonPatch(&object, kind, edit)
 		}

@@ -44,7 +44,7 @@ func (a *app) forget() *cobra.Command {
 }
 
 func (a *app) runForget(ctx context.Context, c *kube.Client, args []string, allNamespaces bool) error {
-	s, err := gather.ForStatus(ctx, c)
+	s, err := look(ctx, c, gather.ForStatus)
 	switch {
 	case err != nil:
 		return err

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,9 +19,10 @@ import (
 
 // Exit codes.
 const (
-	exitFailure  = 1
-	exitBadInput = 2
-	exitProblems = 3
+	exitFailure     = 1
+	exitBadInput    = 2
+	exitProblems    = 3
+	exitInterrupted = 130
 )
 
 // exitError carries an exit code. With no error, all has been said already.
@@ -37,18 +38,24 @@ func badInput(err error) error { return exitError{exitBadInput, err} }
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal kills.
-	os.Exit(execute(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))
+	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr, interruptible: func() { beInterruptible(ctx) }}
+	os.Exit(a.execute(ctx, os.Args))
 }
 
-func execute(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
-	a := &app{in: in, out: out, errOut: errOut}
+// beInterruptible ends the process soon after the first signal, even in the middle of a read or a computation.
+func beInterruptible(ctx context.Context) {
+	const grace = 500 * time.Millisecond
+	context.AfterFunc(ctx, func() { time.AfterFunc(grace, func() { os.Exit(exitInterrupted) }) })
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
 	root := a.root()
 	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl failback"}
 	}
 	root.SetArgs(args[1:])
-	root.SetOut(out)
-	root.SetErr(errOut)
+	root.SetOut(a.out)
+	root.SetErr(a.errOut)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

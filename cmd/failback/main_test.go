@@ -19,24 +19,22 @@ func invoke(t *testing.T, commandLine string) (code int, out, errOut string) {
 	site, err := os.ReadFile("testdata/site.yaml")
 	require.NoError(t, err)
 	var stdout, stderr strings.Builder
-	code = execute(t.Context(), strings.Fields(commandLine), strings.NewReader(string(site)), &stdout, &stderr)
+	code = (&app{in: strings.NewReader(string(site)), out: &stdout, errOut: &stderr, interruptible: func() {}}).execute(t.Context(), strings.Fields(commandLine))
 	return code, stdout.String(), stderr.String()
 }
 
 func TestPlanOutput(t *testing.T) {
 	for golden, commandLine := range map[string]string{
-		"plan.txt":       "failback plan -f testdata/site.yaml",
-		"plan.json":      "failback plan -f - -o json",
-		"plan-night.txt": "failback plan -f - --now 2030-01-15T23:00:00+01:00",
+		"plan.txt":        "failback plan -f testdata/site.yaml",
+		"plan.json":       "failback plan -f - -o json",
+		"plan-cam.txt":    "failback plan cam -n apps -f - --allow-restart",
+		"plan-drain.txt":  "failback plan -f - -f testdata/strategies.yaml --drain b",
+		"plan-drain.json": "failback plan -f - --drain b -o json",
+		"plan-night.txt":  "failback plan -f - --now 2030-01-15T23:00:00+01:00",
 	} {
 		code, out, errOut := invoke(t, commandLine)
 		require.Zero(t, code, errOut)
-		if *update {
-			require.NoError(t, os.WriteFile("testdata/"+golden, []byte(out), 0o600))
-		}
-		want, err := os.ReadFile("testdata/" + golden)
-		require.NoError(t, err)
-		assert.Equal(t, string(want), out, commandLine)
+		assertGolden(t, golden, out)
 	}
 }
 
@@ -50,6 +48,12 @@ func TestBadInputExitsWithTwoAndNamesTheCause(t *testing.T) {
 		"failback plan -f testdata/plan.txt":   "plan.txt: document 1",
 		"failback plan -f - --now noon":        "RFC 3339",
 		"failback plan -f - --assume-ready z":  `no node "z"`,
+		"failback run --allow-restart":         "needs VMs by name",
+		"failback plan -f - -l a=(":            "--selector",
+		"failback plan -f - -n apps typo":      `no VM "typo"`,
+		"failback plan -f - --node z":          `no node "z"`,
+		"failback plan -f - --drain z":         `no node "z"`,
+		"failback forget":                      "or else give --all",
 		"failback set-home db":                 "--nodes or --here",
 		"failback set-home --here":             "--all or --selector",
 		"failback boot-watch --logging-format": "needs an argument",
@@ -62,7 +66,7 @@ func TestBadInputExitsWithTwoAndNamesTheCause(t *testing.T) {
 }
 
 func TestHelpAndCompletion(t *testing.T) {
-	for _, name := range strings.Fields("status plan snapshot run wait forget history pause resume set-home check unstamp webhook boot-watch version") {
+	for _, name := range strings.Fields("status plan snapshot run cancel wait forget history pause resume set-home check unstamp webhook boot-watch version") {
 		_, out, _ := invoke(t, "kubectl-failback "+name+" --help")
 		assert.Contains(t, out, "kubectl failback "+name)
 		assert.Contains(t, out, "Examples:", name)

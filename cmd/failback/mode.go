@@ -20,7 +20,7 @@ import (
 
 func (a *app) pause() *cobra.Command {
 	return &cobra.Command{
-		Use: "pause", Short: "Start no more moves; returns are noted and stay pending", Example: "  failback pause", Args: cobra.NoArgs,
+		Use: "pause", Short: "Start no more moves; nodes that come back are noted for later", Example: "  failback pause", Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
 			if err := setMode(cmd.Context(), c, config.Paused); err != nil {
 				return err
@@ -44,7 +44,7 @@ func (a *app) resume() *cobra.Command {
 			for _, move := range down {
 				a.note("Restarts no longer wait for " + move.VM() + " to come back.")
 			}
-			return a.say("Resumed. The next scheduled run of boot-watch serves the returns that are pending.")
+			return a.say("Resumed. VMs whose nodes have come back meanwhile move at the next scheduled run.")
 		}),
 	}
 }

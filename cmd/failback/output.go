@@ -6,15 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	json "github.com/go-json-experiment/json/v1"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/yaml"
+
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // output is the value of -o.
@@ -29,8 +30,8 @@ const (
 func (o *output) String() string { return string(*o) }
 func (*output) Type() string     { return "json|yaml" }
 
-func (o *output) Set(text string) error {
-	if *o = output(strings.ToLower(text)); *o != outputJSON && *o != outputYAML {
+func (o *output) Set(value string) error {
+	if *o = output(strings.ToLower(value)); *o != outputJSON && *o != outputYAML {
 		return errors.New("use json or yaml")
 	}
 	return nil
@@ -50,50 +51,56 @@ func render[T any](out io.Writer, format output, value T, draw func(*table)) err
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	case outputYAML:
-		text, err := json.Marshal(value)
+		data, err := json.Marshal(value)
 		if err == nil {
-			text, err = yaml.JSONToYAML(text)
+			data, err = text.YAML(data)
 		}
 		if err == nil {
-			_, err = out.Write(text)
+			_, err = out.Write(data)
 		}
 		return err
 	default:
 		buffered := bufio.NewWriter(out)
-		t := &table{tabwriter.NewWriter(buffered, 0, 0, 3, ' ', 0)}
+		t := &table{w: tabwriter.NewWriter(buffered, 0, 0, 3, ' ', 0), zone: time.UTC}
 		draw(t)
 		return errors.Join(t.w.Flush(), buffered.Flush())
 	}
 }
 
 // table prints as kubectl does. A write error surfaces when it is flushed.
-type table struct{ w *tabwriter.Writer }
+type table struct {
+	w *tabwriter.Writer
+	// zone is the one that times are shown in. Messages and stored data have them in UTC.
+	zone *time.Location
+}
+
+var utcTime = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
+
+func (t *table) fit(cell string) string {
+	return utcTime.ReplaceAllStringFunc(text.Printable(cell), func(utc string) string {
+		at, err := time.Parse(time.RFC3339, utc)
+		if err != nil {
+			return utc
+		}
+		return at.In(t.zone).Format(time.RFC3339)
+	})
+}
 
 func (t *table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = cmp.Or(printable(cell), "-")
+		cells[i] = cmp.Or(t.fit(cell), "-")
 	}
 	_, _ = fmt.Fprintln(t.w, strings.Join(cells, "\t"))
 }
 
-func (t *table) line(text string) { _, _ = fmt.Fprintln(t.w, printable(text)) }
-
-// printable keeps text from the cluster from breaking a row or steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+func (t *table) line(line string) { _, _ = fmt.Fprintln(t.w, t.fit(line)) }
 
 // note prints progress and warnings, which stay out of the data.
-func (a *app) note(text string) { _, _ = fmt.Fprintln(a.errOut, printable(text)) }
+func (a *app) note(line string) { _, _ = fmt.Fprintln(a.errOut, text.Printable(line)) }
 
 // say prints a result.
-func (a *app) say(text string) error {
-	_, err := fmt.Fprintln(a.out, printable(text))
+func (a *app) say(line string) error {
+	_, err := fmt.Fprintln(a.out, text.Printable(line))
 	return err
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // pick returns the VMs in scope that some arguments name, or with none all in the namespace. "" is every namespace.
@@ -22,7 +23,7 @@ func pick(s *snapshot.Snapshot, namespace string, args []string) (picked []snaps
 		if err != nil {
 			return nil, badInput(err)
 		}
-		found := slices.DeleteFunc(slices.Clone(all), func(p snapshot.Placement) bool { return !p.Is(kind, name) })
+		found := slices.DeleteFunc(slices.Clone(all), func(p snapshot.Placement) bool { return !p.Is(state.Target{Kind: kind, Name: name}) })
 		switch {
 		case len(found) > 0:
 			picked = append(picked, found...)

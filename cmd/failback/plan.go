@@ -3,9 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,43 +14,44 @@ import (
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/decide/returns"
-	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/kube/dump"
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 type planFlags struct {
-	file, now   string
-	assumeReady []string
-	format      output
+	requestFlags
+	files, assumeReady []string
+	recursive          bool
+	now, drain         string
+	format             output
 }
 
 func (a *app) plan() *cobra.Command {
 	var f planFlags
 	cmd := &cobra.Command{
-		Use:   "plan",
-		Short: "Show what `failback run` would do, and change nothing",
+		Use:   "plan [VM...]",
+		Short: "Show what `failback run`, or a drain, would do, and change nothing",
 		Example: `  failback plan
+  failback plan cam -n apps --allow-restart
+  failback plan --drain node-a
   failback plan --assume-ready node-a    # as if node-a were back
   failback snapshot > site.yaml && failback plan -f site.yaml --now 2030-01-31T22:00:00Z`,
-		Args:        cobra.NoArgs,
-		Annotations: map[string]string{takesNamespace: ""},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.runPlan(cmd.Context(), f, cmd.Flags().Changed("filename"))
-		},
+		RunE: func(cmd *cobra.Command, args []string) error { return a.runPlan(cmd.Context(), f, args) },
 	}
-	cmd.Flags().StringVarP(&f.file, "filename", "f", "", "Plan from this snapshot or kubectl output, not the cluster; - is stdin")
+	a.addRequestFlags(cmd, &f.requestFlags)
+	cmd.Flags().StringArrayVarP(&f.files, "filename", "f", nil, "Plan from these snapshots, kubectl outputs or folders of them, not the cluster; - is stdin")
+	cmd.Flags().BoolVarP(&f.recursive, "recursive", "R", false, "Also read the folders within a folder")
 	cmd.Flags().StringVar(&f.now, "now", "", "Plan as of this RFC 3339 time (default: when the snapshot was taken)")
 	cmd.Flags().StringSliceVar(&f.assumeReady, "assume-ready", nil, "Treat these nodes as back, with every gate open")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("assume-ready", a.completeNodes))
+	cmd.Flags().StringVar(&f.drain, "drain", "", "Show what draining this node would do to each VM on it")
+	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("assume-ready", a.completeNodes), cmd.RegisterFlagCompletionFunc("drain", a.completeNodes)))
 	f.format.addTo(cmd)
-	acceptAllNamespaces(cmd)
 	return cmd
 }
 
-func (a *app) runPlan(ctx context.Context, f planFlags, fromFile bool) error {
+func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 	var now time.Time
 	if f.now != "" {
 		var err error
@@ -57,71 +59,86 @@ func (a *app) runPlan(ctx context.Context, f planFlags, fromFile bool) error {
 			return badInput(fmt.Errorf("--now %q is not an RFC 3339 time; write one like 2030-01-31T22:00:00Z", f.now))
 		}
 	}
-	load, code := a.gatherForPlan, exitProblems
-	if fromFile {
-		load, code = func(context.Context) (*snapshot.Snapshot, error) { return a.readFile(f.file) }, exitBadInput
-	}
-	s, err := load(ctx)
+	s, err := a.loadForPlan(ctx, f, args)
 	if err != nil {
 		return err
 	}
-	if err := s.Problem(); err != nil {
-		return exitError{code, err}
+	request, err := a.request(s, f.requestFlags, args)
+	if err != nil {
+		return err
 	}
-	for _, node := range f.assumeReady {
+	for _, node := range append(strings.Fields(f.drain), f.assumeReady...) {
 		if _, err := s.NodeNamed(node); err != nil {
-			return badInput(fmt.Errorf("--assume-ready: %w", err))
+			return badInput(err)
 		}
 	}
 	now = cmp.Or(now, s.TakenAt, time.Now())
 	returns.CatchUp(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
+	a.warnOfTheSettings(s, request)
+	p := plan.Make(s, now, plan.Options{AssumeReady: f.assumeReady, Request: request})
+	if f.drain == "" {
+		return render(a.out, f.format, p, func(t *table) { drawPlan(t, p, s, request) })
+	}
+	p.Drain = slices.DeleteFunc(plan.NewDrainer(s, now, f.assumeReady).Drain(strings.TrimSpace(f.drain)), func(vm plan.Drained) bool {
+		return request.Namespace != "" && vm.Namespace != request.Namespace
+	})
+	return render(a.out, f.format, p, func(t *table) { drawDrain(t, p.Drain, f.drain) })
+}
+
+func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*snapshot.Snapshot, error) {
+	if len(f.files) > 0 {
+		s, err := a.readFiles(f.files, f.recursive)
+		if err == nil && s.Problem() != nil {
+			err = badInput(s.Problem())
+		}
+		return s, err
+	}
+	c, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	read := gather.Narrow
+	if f.drain != "" {
+		read = gather.Whole
+	} else if len(args) > 0 {
+		read = gather.ForStatus
+	}
+	s, err := look(ctx, c, read)
+	if err == nil && s.Problem() != nil {
+		err = exitError{exitProblems, s.Problem()}
+	}
+	return s, err
+}
+
+func (a *app) warnOfTheSettings(s *snapshot.Snapshot, request state.Request) {
 	if s.Settings.Mode != config.Active {
 		a.note(fmt.Sprintf("warning: mode is %s, so a run would make none of these moves", s.Settings.Mode))
 	}
 	if problem := report.HomesProblem(s); problem != "" {
 		a.note("warning: " + problem)
 	}
-	if s.Settings.Policy != nil {
+	if s.Settings.Policy != nil && request.IsZero() {
 		a.note("warning: policy.yaml is set; this plan knows nothing of its filters and strategies")
 	}
-	p := plan.Make(s, now, plan.Options{AssumeReady: f.assumeReady})
-	p.Moves = slices.DeleteFunc(p.Moves, func(m plan.Move) bool { return !a.shows(m.Namespace) })
-	p.Skips = slices.DeleteFunc(p.Skips, func(s plan.Skip) bool { return !a.shows(s.Namespace) })
-	return render(a.out, f.format, p, func(t *table) { drawPlan(t, p, s) })
 }
 
-func (a *app) gatherForPlan(ctx context.Context) (*snapshot.Snapshot, error) {
-	c, err := a.connect()
-	if err != nil {
-		return nil, err
+func drawDrain(t *table, vms []plan.Drained, node string) {
+	if len(vms) == 0 {
+		t.line("No VM runs on " + node + ".")
+		return
 	}
-	return gather.Narrow(ctx, c)
+	t.row("NAMESPACE", "NAME", "OUTCOME", "TO", "MESSAGE")
+	for _, vm := range vms {
+		t.row(vm.Namespace, vm.Name, string(vm.Outcome), vm.To, vm.Message)
+	}
 }
 
-func (a *app) readFile(path string) (*snapshot.Snapshot, error) {
-	in, name := a.in, "standard input"
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, badInput(err)
-		}
-		defer func() { _ = file.Close() }()
-		if info, err := file.Stat(); err == nil && info.Size() > dump.MaxFileBytes {
-			return nil, badInput(fmt.Errorf("%s: %w", path, dump.ErrTooLarge))
-		}
-		in, name = file, path
+func drawPlan(t *table, p plan.Plan, s *snapshot.Snapshot, request state.Request) {
+	t.zone = s.Settings.TimeZone
+	if len(p.Moves)+len(p.Skips) == 0 && !request.IsZero() {
+		t.line("None of those VMs is away from home.")
+		return
 	}
-	s, warnings, err := dump.Read(in)
-	if err != nil {
-		return nil, badInput(fmt.Errorf("%s: %w", name, err))
-	}
-	for _, warning := range warnings {
-		a.note("warning: " + warning)
-	}
-	return s, nil
-}
-
-func drawPlan(t *table, p plan.Plan, s *snapshot.Snapshot) {
 	if len(p.Moves)+len(p.Skips) == 0 {
 		t.line(nobodyAway(s))
 		return
@@ -152,29 +169,4 @@ func drawRemedies(t *table, skips []plan.Skip) {
 		}
 		t.line(fmt.Sprintf("%s: %s", reason, reason.Remedy()))
 	}
-}
-
-func (a *app) snapshot() *cobra.Command {
-	format := outputYAML
-	cmd := &cobra.Command{
-		Use:     "snapshot",
-		Short:   "Write what `failback plan -f` needs, with no cloud-init data or environment values",
-		Example: "  failback snapshot > site.yaml",
-		Args:    cobra.NoArgs,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			s, err := gather.Whole(cmd.Context(), c)
-			if err != nil {
-				return err
-			}
-			if problem := s.Problem(); problem != nil {
-				a.note("warning: " + problem.Error())
-			}
-			if format == outputJSON {
-				return dump.WriteJSON(a.out, s)
-			}
-			return dump.WriteYAML(a.out, s)
-		}),
-	}
-	format.addTo(cmd)
-	return cmd
 }

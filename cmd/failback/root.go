@@ -31,10 +31,15 @@ type app struct {
 	inPod bool
 	// started says that the command line was accepted.
 	started bool
+	// interruptible is called before any command but those.
+	interruptible func()
 }
 
 // takesNamespace marks the commands for which -n picks VMs.
 const takesNamespace = "takes-namespace"
+
+// service marks the commands that run in pods, and take their time to stop.
+const service = "service"
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
@@ -57,6 +62,9 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 				return err
 			}
 			a.started = true
+			if _, isService := cmd.Annotations[service]; !isService {
+				a.interruptible()
+			}
 			return nil
 		},
 	}
@@ -75,7 +83,7 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 		flags.Lookup(name).Hidden = true
 	}
 	root.SetUsageTemplate(root.UsageTemplate() + "\nkubectl's other connection flags, such as --server, --token and --as, work too.\n")
-	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.wait(), a.forget(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
+	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.cancel(), a.wait(), a.forget(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
 		a.webhook(), a.bootWatch(), a.version())
 	return root
 }
@@ -114,11 +122,6 @@ func (a *app) connected(run func(cmd *cobra.Command, c *kube.Client, args []stri
 // acceptAllNamespaces spares a kubectl habit an error.
 func acceptAllNamespaces(cmd *cobra.Command) {
 	cmd.Flags().BoolP("all-namespaces", "A", true, "Show every namespace, unless -n names one")
-}
-
-// shows reports whether -n lets a VM's row be printed.
-func (a *app) shows(namespace string) bool {
-	return a.overrides.Context.Namespace == "" || a.overrides.Context.Namespace == namespace
 }
 
 func (a *app) version() *cobra.Command {

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
 	"vmfailback.io/failback/jobs/decide/jobhealth"
@@ -26,32 +23,75 @@ import (
 )
 
 func (a *app) run() *cobra.Command {
+	var f requestFlags
 	var follow bool
 	cmd := &cobra.Command{
-		Use:     "run",
-		Short:   "Start a Job now, for all nodes; gates and the window still apply",
-		Example: "  failback plan && failback run --wait",
-		Args:    cobra.NoArgs,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			result, err := startRun(cmd.Context(), c)
-			if err != nil {
-				return err
-			}
-			what := "started"
-			if !result.Created {
-				what = "is already running; it may cover only the nodes that have returned"
-			}
-			if err := a.say(fmt.Sprintf("job.batch/%s %s", result.Job.Name, what)); err != nil || !follow {
-				return err
-			}
-			return a.follow(cmd.Context(), c, result.Job)
+		Use:   "run [VM...]",
+		Short: "Bring VMs home now: all, or only those that you pick",
+		Example: `  failback plan && failback run --wait
+  failback run cam -n apps --allow-restart --wait
+  failback run --node node-a --ignore-cooldown`,
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			return a.runRun(cmd.Context(), c, f, args, follow)
 		}),
 	}
-	cmd.Flags().BoolVar(&follow, "wait", false, "Show each VM's progress, and exit 1 if the Job fails")
+	a.addRequestFlags(cmd, &f)
+	cmd.Flags().BoolVar(&follow, "wait", false, "Show each VM's progress, and exit 1 if a move fails or a named VM stays away")
 	return cmd
 }
 
-func startRun(ctx context.Context, c *kube.Client) (trigger.Result, error) {
+func (a *app) runRun(ctx context.Context, c *kube.Client, f requestFlags, args []string, follow bool) error {
+	read := gather.Basics
+	if len(args) > 0 {
+		read = gather.ForStatus
+	}
+	s, err := look(ctx, c, read)
+	if err != nil {
+		return err
+	}
+	request, err := a.request(s, f, args)
+	if err != nil {
+		return err
+	}
+	job, err := a.startOrJoin(ctx, c, request, follow)
+	if err != nil || !follow {
+		return err
+	}
+	if err := a.follow(ctx, c, job); err != nil || len(args) == 0 {
+		return err
+	}
+	if s, err = look(ctx, c, gather.ForStatus); err != nil {
+		return err
+	}
+	return stillAway(s, request)
+}
+
+// startOrJoin returns the Job that serves the request. Only a plain request can be served by a Job that was already running.
+func (a *app) startOrJoin(ctx context.Context, c *kube.Client, request state.Request, mayWait bool) (*batchv1.Job, error) {
+	for {
+		result, err := startRun(ctx, c, request)
+		if err != nil {
+			return nil, err
+		}
+		name, other := "job.batch/"+result.Job.Name, snapshot.Job{Job: result.Job}
+		switch coversAll := other.Trigger() == state.TriggerManual && other.Request().IsZero(); {
+		case result.Created:
+			return result.Job, a.say(name + " started")
+		case request.IsZero() && coversAll:
+			return result.Job, a.say(name + " is already running, for all VMs")
+		case request.IsZero() && !mayWait:
+			return result.Job, a.say(name + " is already running, and may not cover all VMs; with --wait, your run follows it")
+		case !mayWait:
+			return nil, errors.New("another run is active, so yours has not begun; add --wait to have it follow that one, or end that one with `failback cancel`")
+		}
+		a.note("Another run is active. Yours starts when it has ended.")
+		if _, err := a.watchJob(ctx, c, result.Job); err != nil {
+			return nil, fmt.Errorf("your run has not begun: %w", err)
+		}
+	}
+}
+
+func startRun(ctx context.Context, c *kube.Client, request state.Request) (trigger.Result, error) {
 	var s *snapshot.Snapshot
 	err := retry.OnError(store.Patience, objects.Raced, func() (err error) {
 		s, err = gather.Basics(ctx, c)
@@ -74,76 +114,19 @@ func startRun(ctx context.Context, c *kube.Client) (trigger.Result, error) {
 	if err != nil {
 		return trigger.Result{}, err
 	}
-	return trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings})
+	return trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings, Asked: request})
 }
 
-// progress prints each move of a Job once when it starts, and once when it ends.
-type progress struct {
-	app     *app
-	job     *batchv1.Job
-	health  jobhealth.Health
-	started sets.Set[string]
-	ended   int
-	run     state.Run
-}
-
-func (a *app) follow(ctx context.Context, c *kube.Client, job *batchv1.Job) error {
-	const every = 500 * time.Millisecond
-	p := &progress{app: a, job: job, started: sets.New[string]()}
-	err := wait.PollUntilContextCancel(ctx, every, true, func(ctx context.Context) (bool, error) {
-		s, err := gather.Job(ctx, c)
-		if err != nil {
-			return false, err
-		}
-		p.print(s.State)
-		if s.Job.Job == nil || s.Job.UID != job.UID {
-			return true, nil
-		}
-		health := jobhealth.Of(s.Job, s.State, s.TakenAt)
-		if health.Phase == jobhealth.Starting && health.Cause != p.health.Cause && health.Cause != "" {
-			a.note("waiting for the Job: " + health.Cause)
-		}
-		p.health = health
-		return health.Phase == jobhealth.Stuck || !s.Job.Active(), nil
-	})
-	logs := fmt.Sprintf("`kubectl -n %s logs job/%s`", job.Namespace, job.Name)
-	switch run := p.run; {
-	case err != nil:
-		return fmt.Errorf("stopped following the Job, which goes on: %w", err)
-	case run.Error != "":
-		return errors.New(run.Error)
-	case !run.FinishedAt.IsZero():
-		return a.say(fmt.Sprintf("%d moved, %d left in place (`failback status` says why): %s", run.Moved, run.Skipped, resultOf(run)))
-	case p.health.Cause != "":
-		return fmt.Errorf("%s: %s; see %s", plan.JobFailing, p.health.Cause, logs)
-	case p.health.Phase == jobhealth.Done:
-		return a.say("The Job made no plan: it needs two Ready nodes, and a policy that enables KubevirtFailback. See " + logs + ".")
+// stillAway returns an error that says why each named VM is not home, or nil if all are.
+func stillAway(s *snapshot.Snapshot, request state.Request) error {
+	request.Node = ""
+	p := plan.Make(s, s.TakenAt, plan.Options{Request: request})
+	var all []error
+	for _, skip := range p.Skips {
+		all = append(all, fmt.Errorf("%s/%s is not home: %s: %s", skip.Namespace, skip.Name, skip.Reason, skip.Message))
 	}
-	return errors.New("the Job failed or was deleted before it finished; see " + logs)
-}
-
-func (p *progress) print(st *state.State) {
-	if run := st.RunOf(p.job.UID); run != nil {
-		p.run = *run
+	for _, move := range p.Moves {
+		all = append(all, fmt.Errorf("%s is not home: this run did not take it to %s", move.VM(), move.To))
 	}
-	for i, o := range p.run.Outcomes {
-		if p.run.Omitted+i >= p.ended {
-			p.app.note(describeTrip(o.Trip, string(o.Result), o.Message))
-		}
-	}
-	p.ended = p.run.Omitted + len(p.run.Outcomes)
-	for _, move := range st.InFlight {
-		if !p.started.Has(move.ID) {
-			p.started.Insert(move.ID)
-			p.app.note(describeTrip(move.Trip, "moving", ""))
-		}
-	}
-}
-
-func describeTrip(trip state.Trip, result, message string) string {
-	text := fmt.Sprintf("%s/%s: %s from %s to %s: %s", trip.Namespace, trip.Name, trip.Method, trip.From, trip.To, result)
-	if message != "" {
-		text += ": " + message
-	}
-	return text
+	return errors.Join(all...)
 }

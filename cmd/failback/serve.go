@@ -40,6 +40,7 @@ func (a *app) bootWatch() *cobra.Command {
 
 // service gives a command that runs in a pod its logging. Its last error is a log line like the others.
 func (a *app) service(cmd *cobra.Command, run func(*cobra.Command, *kube.Client) error) *cobra.Command {
+	cmd.Annotations = map[string]string{service: ""}
 	format := cmd.Flags().String("logging-format", "text", "Log as text or json")
 	verbosity := cmd.Flags().IntP("v", "v", 0, "Log verbosity; 2 adds a line for each VM")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -18,21 +18,23 @@ import (
 )
 
 type homeFlags struct {
-	nodes                                     []string
-	selector                                  string
-	here, all, allNamespaces, replace, dryRun bool
+	nodes                                            []string
+	selector                                         string
+	here, all, allNamespaces, replace, clear, dryRun bool
+	format                                           output
 }
 
 func (a *app) setHome() *cobra.Command {
 	var f homeFlags
 	cmd := &cobra.Command{
-		Use:   "set-home ([vm/|vmirs/]NAME... | --all | -l SELECTOR) (--nodes NODE,... | --here)",
+		Use:   "set-home ([vm/|vmirs/]NAME... | --all | -l SELECTOR) (--nodes NODE,... | --here | --clear)",
 		Short: "Write the preferred node affinity of VMs and replica sets",
 		Long: `Write the preferred node affinity of VMs and replica sets. Named nodes get the weights 100, 50, 25
 and so on. Required affinity is kept. No VM restarts, though KubeVirt may mark a VM RestartRequired:
 failback reads the template, so the new home holds at once.`,
 		Example: `  failback set-home db -n apps --nodes node-a,node-b
-  failback set-home --all -A --here    # every VM is home where it runs now`,
+  failback set-home --all -A --here    # every VM is home where it runs now
+  failback set-home db -n apps --here --dry-run -o yaml    # a patch for Git`,
 		Annotations:       map[string]string{takesNamespace: ""},
 		ValidArgsFunction: a.completeVMs,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -44,7 +46,9 @@ failback reads the template, so the new home holds at once.`,
 				return errors.New("name VMs, or else give --all or --selector")
 			case len(args) > 0 && f.allNamespaces:
 				return errors.New("a name needs a namespace, not --all-namespaces")
-			case (len(f.nodes) > 0) == f.here:
+			case f.clear && (len(f.nodes) > 0 || f.here):
+				return errors.New("--clear removes a home, so it takes neither --nodes nor --here")
+			case !f.clear && (len(f.nodes) > 0) == f.here:
 				return errors.New("say where home is with either --nodes or --here")
 			}
 			return nil
@@ -59,6 +63,8 @@ failback reads the template, so the new home holds at once.`,
 	flags.BoolVar(&f.all, "all", false, "Every VM and replica set in the namespace")
 	flags.StringVarP(&f.selector, "selector", "l", "", "The VMs and replica sets with these labels")
 	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
+	flags.BoolVar(&f.clear, "clear", false, "Remove the preferred terms that name nodes")
+	f.format.addTo(cmd)
 	flags.BoolVar(&f.replace, "replace", false, "Also drop preferred terms that name no node, such as a zone")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "Only show what would be written")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("nodes", a.completeNodes))
@@ -70,7 +76,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	if err != nil {
 		return err
 	}
-	writer := &rehome.Writer{Client: c, Cluster: s, Replace: f.replace, DryRun: f.dryRun}
+	writer := &rehome.Writer{Client: c, Cluster: s, Clear: f.clear, Replace: f.replace, DryRun: f.dryRun}
 	for _, name := range f.nodes {
 		node, err := s.NodeNamed(strings.TrimSpace(name))
 		if err != nil {
@@ -87,17 +93,13 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	}
 	failures := 0
 	for _, target := range targets {
-		homes, err := writer.Set(ctx, target)
+		change, err := writer.Set(ctx, target)
 		if err != nil {
 			failures++
 			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, text.OneLine(err)))
 			continue
 		}
-		var nodes []string
-		for _, node := range homes {
-			nodes = append(nodes, node.Name)
-		}
-		if err := a.say(fmt.Sprintf("%s %s: home is %s%s", target.Kind, target.Name, strings.Join(nodes, ", then "), dryRunSuffix(f.dryRun))); err != nil {
+		if err := a.showChange(f, target, change); err != nil {
 			return err
 		}
 	}
@@ -105,6 +107,21 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 		return fmt.Errorf("%d of %d were left as they were", failures, len(targets))
 	}
 	return nil
+}
+
+func (a *app) showChange(f homeFlags, target rehome.Target, change rehome.Change) error {
+	if f.format == outputYAML {
+		if err := a.say("---"); err != nil {
+			return err
+		}
+	}
+	return render(a.out, f.format, change.Patch, func(t *table) {
+		what := "home is " + strings.Join(change.Homes, ", then ")
+		if f.clear {
+			what = "its affinity names no node"
+		}
+		t.line(fmt.Sprintf("%s %s: %s%s", target.Kind, target.Name, what, dryRunSuffix(f.dryRun)))
+	})
 }
 
 // findTargets resolves every name before anything is written.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,107 +14,126 @@ import (
 	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/gather"
-	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
+type statusFlags struct {
+	format       output
+	homes, watch bool
+}
+
 func (a *app) status() *cobra.Command {
-	var format output
-	var allHomes bool
+	var f statusFlags
 	cmd := &cobra.Command{
-		Use:         "status",
-		Short:       "Show each node's gates and pending return, and why each away VM is not home",
-		Example:     "  failback status\n  failback status -n apps -o json\n  failback status --homes",
-		Args:        cobra.NoArgs,
-		Annotations: map[string]string{takesNamespace: ""},
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			s, err := gather.ForStatus(cmd.Context(), c)
+		Use:   "status [VM]",
+		Short: "Show which VMs are away and why, or tell one VM's story",
+		Example: `  failback status
+  failback status db -n apps
+  failback status --homes
+  failback status --watch`,
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeVMs,
+		Annotations:       map[string]string{takesNamespace: ""},
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			if f.watch {
+				return a.watchStatus(cmd.Context(), c, f, args)
+			}
+			s, err := look(cmd.Context(), c, gather.ForStatus)
 			if err != nil {
 				return err
 			}
-			places, err := pick(s, a.overrides.Context.Namespace, nil)
-			if err != nil {
-				return err
-			}
-			st := report.StatusOf(s, s.TakenAt)
-			st.Unseen = report.CountUnseen(s, places)
-			draw := func(t *table) { drawStatus(t, st, s) }
-			if allHomes {
-				st.Homes, draw = places, func(t *table) { drawHomes(t, places) }
-			}
-			st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool { return !a.shows(row.Namespace) })
-			if err := render(a.out, format, st, draw); err != nil || st.Problem == "" && s.HomesErr == nil {
-				return err
-			}
-			return exitError{code: exitProblems}
+			return a.showStatus(s, f, args)
 		}),
 	}
-	cmd.Flags().BoolVar(&allHomes, "homes", false, "List every VM with its home, and where that comes from")
-	format.addTo(cmd)
+	cmd.Flags().BoolVar(&f.homes, "homes", false, "List every VM with its home, and where that comes from")
+	cmd.Flags().BoolVarP(&f.watch, "watch", "w", false, "Go on showing what changes")
+	f.format.addTo(cmd)
+	cmd.MarkFlagsMutuallyExclusive("watch", "output")
 	acceptAllNamespaces(cmd)
 	return cmd
 }
 
-func drawStatus(t *table, st report.Status, s *snapshot.Snapshot) {
-	if st.Problem != "" {
-		t.line("STOPPED: " + st.Problem)
+// statusOf returns the status of the VMs that the arguments pick.
+func (a *app) statusOf(s *snapshot.Snapshot, f statusFlags, args []string) (report.Status, error) {
+	namespace := a.namespaceFor(args)
+	places, err := pick(s, namespace, args)
+	if err != nil {
+		return report.Status{}, err
 	}
-	if st.HomesProblem != "" {
-		t.line("Homes: " + st.HomesProblem)
+	st := report.StatusOf(s, s.TakenAt)
+	st.Unseen = report.CountUnseen(s, places)
+	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool {
+		named := slices.ContainsFunc(places, func(p snapshot.Placement) bool { return p.Name == row.Name })
+		return namespace != "" && row.Namespace != namespace || len(args) > 0 && !named
+	})
+	if f.homes {
+		st.Homes = places
 	}
-	if st.JobFailing != "" {
-		t.line(string(plan.JobFailing) + ": " + st.JobFailing)
+	for _, place := range places[:len(places)*len(args)] {
+		st.VMs = append(st.VMs, report.StoryOf(s, st.Away, place))
 	}
-	for _, down := range st.RestartsHalted {
-		t.line(string(plan.RestartsHalted) + ": " + down)
+	return st, nil
+}
+
+func (a *app) showStatus(s *snapshot.Snapshot, f statusFlags, args []string) error {
+	st, err := a.statusOf(s, f, args)
+	if err == nil {
+		err = render(a.out, f.format, st, func(t *table) { f.draw(t, st, s) })
 	}
-	t.line(fmt.Sprintf("Mode: %s. Events: %s. Boot-watch last succeeded: %s.", st.Mode, cmp.Or(joined(st.Events), "none"), ago(st.LastBootWatch, s.TakenAt)))
-	t.line("")
-	t.row("NODE", "GATES", "RETURNED", "VERDICT", "MESSAGE")
-	for _, node := range st.Nodes {
-		var returned, verdict string
-		if node.Pending != nil {
-			returned, verdict = fmt.Sprintf("%s (%s)", joined(node.Pending.Events), ago(node.Pending.Since, s.TakenAt)), string(node.Pending.Verdict)
+	if err != nil || st.Problem == "" && s.HomesErr == nil {
+		return err
+	}
+	return exitError{code: exitProblems}
+}
+
+func (a *app) watchStatus(ctx context.Context, c *kube.Client, f statusFlags, args []string) error {
+	screen := newScreen(a.out)
+	for first := true; ; first = false {
+		lookedAt := time.Now()
+		s, err := look(ctx, c, gather.ForStatus)
+		var st report.Status
+		if err == nil {
+			st, err = a.statusOf(s, f, args)
 		}
-		t.row(node.Name, cmp.Or(string(node.Gate.Name), "open"), returned, verdict, node.Gate.Message)
-	}
-	t.line("")
-	if len(st.Away) == 0 && st.Unseen == (report.Unseen{}) && st.HomesProblem == "" {
-		t.line(nobodyAway(s))
-	}
-	if st.NoHome > 0 {
-		t.line(fmt.Sprintf("VMs with no home, which are never moved: %d. `failback status --homes` lists them.", st.NoHome))
-	}
-	if st.DownWithHome > 0 {
-		t.line(fmt.Sprintf("VMs that are down with their home: %d. A VirtualMachine fails over only once its node is fenced.", st.DownWithHome))
-	}
-	drawAway(t, st.Away, s.TakenAt)
-}
-
-func drawAway(t *table, rows []plan.Skip, now time.Time) {
-	if len(rows) == 0 {
-		return
-	}
-	t.row("NAMESPACE", "NAME", "NODE", "HOME", "LEFT", "CAUSE", "REASON", "MESSAGE")
-	for _, row := range rows {
-		t.row(row.Namespace, row.Name, row.Node, row.Home, ago(row.Since, now), row.Cause, string(row.Reason), row.Message)
-	}
-	drawRemedies(t, rows)
-}
-
-func drawHomes(t *table, places []snapshot.Placement) {
-	t.row("NAMESPACE", "NAME", "NODE", "HOME", "SOURCE")
-	for _, place := range places {
-		t.row(place.Namespace, place.Name, place.Node, place.Home, string(place.Source))
-	}
-}
-
-func joined(events []config.Event) (text string) {
-	for i, event := range events {
-		if i > 0 {
-			text += ","
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && first:
+			return err
+		case err != nil:
+			screen.show([]liveLine{{text: "trying again: " + text.OneLine(err)}})
+		case screen.size == nil:
+			screen.show(statusLines(st, s))
+		default:
+			screen.show(drawn(func(t *table) { f.draw(t, st, s) }))
 		}
-		text += string(event)
+		_ = rest(ctx, lookedAt) // The next look sees that ctx has ended.
 	}
-	return text
+}
+
+// drawn returns the lines of a table.
+func drawn(draw func(*table)) (lines []liveLine) {
+	var whole strings.Builder
+	_ = render(&whole, outputTable, struct{}{}, draw) // A Builder takes everything.
+	for line := range strings.Lines(whole.String()) {
+		lines = append(lines, liveLine{text: strings.TrimSuffix(line, "\n")})
+	}
+	return lines
+}
+
+// statusLines gives each fact a line that stays the same for as long as the fact does.
+func statusLines(st report.Status, s *snapshot.Snapshot) []liveLine {
+	return drawn(func(t *table) {
+		t.zone = s.Settings.TimeZone
+		drawTroubles(t, st)
+		t.line("mode is " + string(st.Mode))
+		for _, node := range st.Nodes {
+			t.line("node " + node.Name + ": " + cmp.Or(node.Gate.Message, "ready for VMs"))
+		}
+		for _, row := range st.Away {
+			t.line(fmt.Sprintf("%s/%s is on %s, not on %s: %s: %s", row.Namespace, row.Name, cmp.Or(row.Node, "no node"), row.Home, row.Reason, row.Message))
+		}
+		t.line(fmt.Sprintf("%d away, %d with no home, %d down with their home", len(st.Away), st.NoHome, st.DownWithHome))
+	})
 }

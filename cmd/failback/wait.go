@@ -40,7 +40,7 @@ func (a *app) runWait(ctx context.Context, c *kube.Client, node string, timeout 
 	began, said := time.Now(), ""
 	for looks := 0; ; looks++ {
 		lookedAt := time.Now()
-		s, err := gather.ForStatus(ctx, c)
+		s, err := look(ctx, c, gather.ForStatus)
 		late := time.Since(began) >= timeout
 		// Patching a control plane node takes the API server away for a while.
 		passes := err != nil && looks > 0 && !late && ctx.Err() == nil
@@ -55,7 +55,7 @@ func (a *app) runWait(ctx context.Context, c *kube.Client, node string, timeout 
 				return err
 			}
 			if outlook.Settled() || late {
-				return a.endWait(outlook, timeout)
+				return a.endWait(s, outlook, timeout)
 			}
 			said = a.noteOnce(said, "waiting: "+cmp.Or(plan.Summary(outlook.Coming), text.SomeOf(outlook.Unsettled)))
 		}
@@ -92,9 +92,10 @@ func outlookOf(s *snapshot.Snapshot, node string, began time.Time) (report.Outlo
 	return report.OutlookOf(s, node, began, s.TakenAt), nil
 }
 
-func (a *app) endWait(outlook report.Outlook, timeout time.Duration) error {
+func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, timeout time.Duration) error {
 	rows := slices.Concat(outlook.Coming, outlook.Staying)
 	err := render(a.out, outputTable, rows, func(t *table) {
+		t.zone = s.Settings.TimeZone
 		switch {
 		case !outlook.Settled():
 		case len(rows) == 0:
@@ -105,7 +106,7 @@ func (a *app) endWait(outlook report.Outlook, timeout time.Duration) error {
 		for _, line := range outlook.Unsettled {
 			t.line(line)
 		}
-		drawAway(t, rows, time.Now())
+		drawAway(t, rows, s.TakenAt)
 	})
 	if err != nil || outlook.Settled() {
 		return err

@@ -47,9 +47,10 @@ func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
 		name string
 		run  func(context.Context) Result
 	}{
-		{"settings", k.settings}, {"state", k.state}, {"certificate", k.certificate}, {"stamping", k.stamping}, {"rbac", k.rbac},
+		{"settings", k.settings}, {"window", k.window}, {"namespaces", k.namespaces}, {"state", k.state},
+		{"certificate", k.certificate}, {"stamping", k.stamping}, {"rbac", k.rbac},
 		{"boot-watch", k.bootWatch}, {"job", k.job}, {"restarts", k.restarts},
-		{"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"other-deschedulers", k.otherDeschedulers},
+		{"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"annotations", k.annotations}, {"spare-room", k.spareRoom}, {"other-deschedulers", k.otherDeschedulers},
 	} {
 		result := check.run(ctx)
 		result.Name = check.name

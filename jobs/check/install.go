@@ -58,11 +58,11 @@ func (k checker) bootWatch(ctx context.Context) Result {
 	case k.s.SettingsErr == nil && (!strings.EqualFold(schedule, settings.Schedule.Text) || ptr.Deref(cronJob.Spec.TimeZone, "") != settings.TimeZone.String()):
 		return failed("the CronJob's schedule or time zone is not that of the settings", "The webhook Deployment copies them: see that its pods run.")
 	case last.IsZero() && !overdue(cronJob.CreationTimestamp.Time):
-		return warn("it has not run yet", "Wait for its first tick.")
+		return warn("it has not run yet", "Wait for its first run.")
 	case last.IsZero():
 		return failed("it has never succeeded", logs)
 	case overdue(last):
-		return failed("it last succeeded at "+text.Time(last)+", and has missed a tick", logs)
+		return failed("it last succeeded at "+text.Time(last)+", and has missed a run", logs)
 	}
 	return ok("it last succeeded at " + text.Time(last))
 }

@@ -115,7 +115,7 @@ func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
 		scope := meta.RESTScopeNamespace
 		switch gvk.Kind {
 		case "Node", "Namespace", "PersistentVolume", "CSINode", "PriorityClass", "ClusterRole", "ClusterRoleBinding",
-			"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview":
+			"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview", "SelfSubjectAccessReview":
 			scope = meta.RESTScopeRoot
 		}
 		mapper.Add(gvk, scope)

@@ -11,6 +11,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Emit writes events before it returns: client-go's recorder is asynchronous, and loses them when
@@ -24,7 +25,7 @@ func (c *Client) Emit(ctx context.Context, events ...objects.Event) {
 			InvolvedObject:      e.About,
 			Type:                corev1.EventTypeNormal,
 			Reason:              e.Reason,
-			Message:             fmt.Sprintf("%.1000s", e.Message),
+			Message:             text.Printable(fmt.Sprintf("%.1000s", e.Message)),
 			Source:              corev1.EventSource{Component: names.ManagedByUs},
 			ReportingController: "vmfailback.io/failback",
 			ReportingInstance:   self.Name,

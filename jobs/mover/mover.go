@@ -37,6 +37,7 @@ type Evictor interface {
 // Options say what kind of run this is.
 type Options struct {
 	Trigger state.Trigger
+	Request state.Request
 	// JobUID is the Job that this process belongs to, if any.
 	JobUID  types.UID
 	Evictor Evictor
@@ -61,7 +62,7 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 		return l.preview(ctx)
 	}
 	migration.WakeAtEnds(ctx, c, l.waker)
-	run, exit := l.run(ctx, moves.NewRun(self, options.JobUID, options.Trigger, time.Now()), nil)
+	run, exit := l.run(ctx, moves.NewRun(self, options.JobUID, options.Trigger, options.Request, time.Now()), nil)
 	if exit == nil { // It was told to stop, and gets a moment to record that.
 		const patience = 15 * time.Second
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
@@ -137,7 +138,7 @@ func (l *loop) preview(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p := plan.Make(s, time.Now(), moves.Options(s, l.Trigger))
+	p := plan.Make(s, time.Now(), moves.Options(s, l.Trigger, l.Request))
 	logs := p.Logs()
 	for _, move := range p.Moves {
 		logs = append(logs, action.Info("Would move, but this is a dry run", move.LogValues()...))

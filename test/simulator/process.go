@@ -56,7 +56,7 @@ func (s *simulation) startRun(j *job, trigger state.Trigger) {
 	if j != nil {
 		uid = j.uid
 	}
-	run := moves.NewRun(names.Identity{Name: p.name}, uid, trigger, s.now)
+	run := moves.NewRun(names.Identity{Name: p.name}, uid, trigger, state.Request{}, s.now)
 	p.step = func(seen action.Observed, now time.Time) (actions []action.Action) {
 		run, actions = moves.Step(run, seen, now)
 		return actions

@@ -126,12 +126,17 @@ func (c *Cluster) place(pod *corev1.Pod, n *Node) {
 
 // Move counts a planned move as made.
 func (c *Cluster) Move(next *Pod, to string) {
-	c.remove(next.Replaces)
+	c.remove(next.Replaces, c.nodes[next.Replaces.Spec.NodeName])
 	c.place(next.Pod, c.nodes[to])
 }
 
-func (c *Cluster) remove(pod *corev1.Pod) {
-	n := c.nodes[pod.Spec.NodeName]
+// MoveBack undoes Move.
+func (c *Cluster) MoveBack(next *Pod, to string) {
+	c.remove(next.Pod, c.nodes[to])
+	c.place(next.Replaces, c.nodes[next.Replaces.Spec.NodeName])
+}
+
+func (c *Cluster) remove(pod *corev1.Pod, n *Node) {
 	at := slices.Index(n.pods, pod)
 	if at < 0 { // A view without departing pods never placed it.
 		return

@@ -95,7 +95,7 @@ func (c *Checker) check(node *corev1.Node) Gate {
 	case node.Spec.Unschedulable:
 		return Gate{Name: Cordoned, Message: "the node is cordoned"}
 	case held:
-		return Gate{Name: Held, Message: fmt.Sprintf("the node is held (%s) by annotation %s", cmp.Or(hold, "no reason given"), names.Hold)}
+		return Gate{Name: Held, Message: fmt.Sprintf("the node is held (%s) by annotation %s", cmp.Or(text.Plain(hold), "no reason given"), names.Hold)}
 	case record.Flapping(c.s.Settings, c.now):
 		return Gate{Name: Flapping, OpensAt: record.FlappingUntil,
 			Message: fmt.Sprintf("the node is flapping: it came back %d times within %s, and gets no VMs until %s", c.s.Settings.FlapLimit, c.s.Settings.FlapWindow, text.Time(record.FlappingUntil))}

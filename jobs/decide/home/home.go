@@ -63,3 +63,15 @@ func Homeless(s *snapshot.Snapshot) []snapshot.Name {
 	slices.SortFunc(homeless, snapshot.CompareNames)
 	return homeless
 }
+
+// Placements lists the VMIs in scope of a snapshot that holds them all.
+func Placements(s *snapshot.Snapshot) (all []snapshot.Placement) {
+	ranker := RankerOf(s)
+	for _, name := range slices.SortedFunc(maps.Keys(s.VMIs), snapshot.CompareNames) {
+		if w := s.WorkloadOf(s.VMIs[name]); s.InScope(name.Namespace) {
+			subject := w.Subject()
+			all = append(all, ranker.MemoryOf(w).Place(name, snapshot.Owner{Kind: subject.Kind, Name: subject.Name, UID: subject.UID}, ranker.Rank(Affinity(w)), w.Node))
+		}
+	}
+	return all
+}

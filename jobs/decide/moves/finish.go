@@ -39,10 +39,11 @@ func (r *Run) recordEnd(seen action.Observed, now time.Time) []action.Action {
 		err = errors.Join(err, errors.New("a move was refused: "+r.firstRefusal))
 	}
 	run.FinishedAt, run.Skipped, run.Error = state.Stamp(now), r.queue.skipped, fmt.Sprintf("%.500s", text.OneLine(err))
+	run.Skips, run.Returned, run.Cancelled = r.queue.skips, r.record.Returned, r.record.Cancelled
 	if s := seen.Cluster; s != nil && !r.queue.overtaken && s.Problem() == nil {
 		after := *s
 		after.Job = snapshot.Job{} // It is about to end.
-		st.Counts.Away = report.TakeSurvey(&after, now).CountAway()
+		report.TakeSurvey(&after, now).Count(&st.Counts)
 	}
 	return append([]action.Action{action.Save{State: st}}, r.exit(err, run, now)...)
 }

@@ -112,6 +112,9 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 		st.NoteRefusal(move.Key, p.message, now)
 	case p.result == state.Succeeded:
 		message := fmt.Sprintf("%s is home on %s (%s from %s).", move.VM(), move.To, move.Method, move.From)
+		if move.Lesser {
+			message = fmt.Sprintf("%s has moved to %s, the best of its choices that could take it (%s from %s).", move.VM(), move.To, move.Method, move.From)
+		}
 		then = append(then, announce(move, s, objects.Event{Reason: "MovedHome", Message: message}))
 	case p.result == state.Failed:
 		r.firstFailure = cmp.Or(r.firstFailure, move.VM()+": "+p.message)

@@ -55,7 +55,7 @@ func newDriver(t *testing.T, guests ...*fixture.Guest) *driver {
 
 // newRun stands for a crash, and the next Job.
 func (d *driver) newRun(job types.UID) {
-	d.run, d.seen, d.exit = moves.NewRun(names.Identity{Name: "run-" + d.now.String()}, job, state.TriggerManual, d.now), action.Observed{}, nil
+	d.run, d.seen, d.exit = moves.NewRun(names.Identity{Name: "run-" + d.now.String()}, job, state.TriggerManual, state.Request{}, d.now), action.Observed{}, nil
 }
 
 // work lets time pass, and steps until the run has looked at the cluster and waits again, or has ended.

@@ -113,14 +113,18 @@ func quotaOf(s *snapshot.Snapshot, move state.Move) string {
 
 // judgeCancellation waits for KubeVirt to abort the migration. The guest then runs on where it is.
 func judgeCancellation(move state.Move, migration *virtv1.VirtualMachineInstanceMigration, vmi *virtv1.VirtualMachineInstance, now time.Time) progress {
+	result := state.Failed
+	if move.Withdrawn {
+		result = state.Cancelled
+	}
 	switch {
 	case migration == nil || migration.IsFinal():
-		return progress{}.ends(state.Failed, move.CancelReason+", so the migration was cancelled")
+		return progress{}.ends(result, move.CancelReason+", so the migration was cancelled")
 	case inPostCopy(migration, vmi):
 	case migration.DeletionTimestamp == nil: // The run that decided this was killed.
 		return progress{cancel: migration}
 	case now.Sub(move.CancelledAt) > cancelWithin:
-		return progress{}.ends(state.Failed, fmt.Sprintf("%s, so the migration was cancelled, but KubeVirt has not acted on that: it is still %s",
+		return progress{}.ends(result, fmt.Sprintf("%s, so the migration was cancelled, but KubeVirt has not acted on that: it is still %s",
 			move.CancelReason, migration.Status.Phase))
 	}
 	return progress{}

@@ -229,7 +229,7 @@ func TestABriefRefusalAfterASlowShutdownFailsNothing(t *testing.T) {
 
 func TestARefusalAfterAnOutageGetsItsOwnPatience(t *testing.T) {
 	now := fixture.Noon
-	run := moves.NewRun(names.Identity{Name: "run"}, "", state.TriggerManual, now)
+	run := moves.NewRun(names.Identity{Name: "run"}, "", state.TriggerManual, state.Request{}, now)
 	run, _ = moves.Step(run, action.Observed{}, now)
 	// A run that gives up goes on to record its end, and no longer tries to plan.
 	triesAgain := func(after time.Duration, err error) bool {
@@ -256,4 +256,34 @@ func TestARestartThatNeedsSteeringStartsOnlyIfTheWebhookAnswers(t *testing.T) {
 		assert.Equal(t, steers, len(d.requested) == 1 && d.requested[0].Steered)
 		assert.Equal(t, steers, len(d.requested) > 0)
 	}
+}
+
+func TestACancelledRunWithdrawsItsMigrationAndStartsNoOther(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"), fixture.VM("q"))
+	d.s.Job.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: "job"}}
+	d.newRun("job")
+	d.work(0)
+	d.s.State.Cancel("job", d.now)
+	d.work(time.Second)
+	d.work(time.Second)
+	assert.Len(t, d.cancelled, 1)
+	assert.Equal(t, []string{"p cancelled"}, d.results())
+	assert.Len(t, d.requested, 1)
+	assert.NoError(t, d.exit.Err)
+}
+
+func TestASecondChoiceIsNotCalledHome(t *testing.T) {
+	d := newDriver(t, fixture.VM("p").Home("c", "a"))
+	d.s.Add(fixture.Pod("big", "c", "64Gi"))
+	var last string
+	d.before = func(a action.Action) {
+		if emit, is := a.(action.Emit); is {
+			last = emit.Events[0].Message
+		}
+	}
+	d.work(0)
+	clear(d.s.Migrations)
+	d.s.VMIs[name("p")].Status.NodeName = "a"
+	d.work(time.Second)
+	assert.Contains(t, last, "has moved to a, the best of its choices")
 }

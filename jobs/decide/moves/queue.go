@@ -25,6 +25,7 @@ const (
 type queue struct {
 	moves     []plan.Move
 	skipped   int
+	skips     []state.Skip
 	plannedAt time.Time
 	// overtaken says that a move has started or ended since the plan.
 	overtaken bool
@@ -50,11 +51,11 @@ func (r *Run) replan() []action.Action {
 	return []action.Action{action.ReadCluster{}}
 }
 
-// Options returns the options of the plans that a run with this trigger makes.
-func Options(s *snapshot.Snapshot, trigger state.Trigger) plan.Options {
+// Options returns the options of the plans that a run makes.
+func Options(s *snapshot.Snapshot, trigger state.Trigger, asked state.Request) plan.Options {
 	switch trigger {
 	case state.TriggerManual:
-		return plan.Options{}
+		return plan.Options{Request: asked}
 	case state.TriggerReturn:
 		return plan.Triggered(s)
 	default:
@@ -67,9 +68,11 @@ func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 	if err := r.heed(s, false); err != nil {
 		return r.finish(err, now)
 	}
-	p := plan.Make(s, now, Options(s, r.record.Trigger))
+	p := plan.Make(s, now, Options(s, r.record.Trigger, r.record.Request))
 	// Not when the reads began: a slow plan would be old at once.
 	r.queue.moves, r.queue.skipped, r.queue.plannedAt, r.queue.overtaken = p.Moves, len(p.Skips), now, false
+	r.queue.skips = p.FirstSkips()
+	r.noteReturned(p.Moves)
 	// The first VM to a node decides whether others follow, so one that failed before goes last.
 	failedBefore := func(move plan.Move) int {
 		if key, _ := snapshot.HistoryKey(move.Workload); s.State.VMs.History[key].Failed {
@@ -87,6 +90,14 @@ func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 		return append(p.Logs(), r.readMoves())
 	}
 	return append(p.Logs(), r.choose(seen.State, now)...)
+}
+
+func (r *Run) noteReturned(moves []plan.Move) {
+	for _, move := range moves {
+		if r.record.Trigger == state.TriggerReturn && len(r.record.Returned) < state.MostNamed && !slices.Contains(r.record.Returned, move.To) {
+			r.record.Returned = append(slices.Clip(r.record.Returned), move.To)
+		}
+	}
 }
 
 // first returns the first move that may start beside those in flight.

@@ -73,9 +73,9 @@ type Run struct {
 }
 
 // NewRun returns a run that has done nothing yet. jobUID is empty outside a Job.
-func NewRun(self names.Identity, jobUID types.UID, trigger state.Trigger, now time.Time) Run {
+func NewRun(self names.Identity, jobUID types.UID, trigger state.Trigger, asked state.Request, now time.Time) Run {
 	return Run{
-		record:    state.Run{Identity: self, JobUID: jobUID, Trigger: trigger, StartedAt: state.Stamp(now)},
+		record:    state.Run{Identity: self, JobUID: jobUID, Trigger: trigger, Request: asked, StartedAt: state.Stamp(now)},
 		workingAt: now, queue: newQueue(), requests: map[string]request{}, refusedSince: map[string]time.Time{},
 		unlisted: sets.New[snapshot.Name](),
 	}
@@ -173,6 +173,9 @@ func (r *Run) heed(s *snapshot.Snapshot, hasJob bool) error {
 			return errors.New("the Job has been replaced, so this run leaves the rest to the new one")
 		}
 		r.deadline = s.Job.Deadline()
+	}
+	if r.record.JobUID != "" && s.State.CancelledJob == r.record.JobUID {
+		r.closed, r.record.Cancelled = true, true
 	}
 	r.record.Mode = cmp.Or(r.record.Mode, s.Settings.Mode)
 	if s.SettingsErr == nil { // A typo must not time out a healthy move.

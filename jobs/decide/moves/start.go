@@ -54,7 +54,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	if r.closed || !r.timeLeft(r.settings.MoveTimeout+cancelWithin, now) {
 		return r.choose(seen.State, now)
 	}
-	options := Options(s, r.record.Trigger)
+	options := Options(s, r.record.Trigger, r.record.Request)
 	options.Only, options.To = queued.Workload, queued.To
 	p := plan.Make(s, now, options)
 	if len(p.Moves) == 0 || seen.Pod == nil || seen.Pod.UID != p.Moves[0].Workload.Pod.UID {
@@ -107,6 +107,7 @@ func (r *Run) describe(s *snapshot.Snapshot, planned plan.Move, now time.Time) s
 	unique := sha256.Sum256(fmt.Append(nil, r.record.Name, w.UID, now.UnixNano(), len(r.requests)))
 	move.ID, move.Phase, move.StartedAt = fmt.Sprintf("failback-%x", unique[:6]), state.Stored, state.Stamp(now)
 	move.Kind, move.UID, move.Created, move.Pod = w.Kind(), w.UID, w.CreationTimestamp.UTC(), w.Pod.Name
+	move.Lesser = w.Ranking.AwayOn(move.To)
 	move.Subject, move.Selector = family.Subject, family.Selector
 	move.Weight, move.BootID = w.Ranking.Weight(move.To), s.Nodes[move.To].Status.NodeInfo.BootID
 	if move.Method != state.Restart {

@@ -100,7 +100,7 @@ func (p *planner) try(next *candidate, target *fit.Node) (choice, *obstacle) {
 	if barred == "" {
 		return choice{next, target, next.needsSteering(target)}, nil
 	}
-	if !OwnConsent(next.w) {
+	if !p.consents(next.w) {
 		return choice{}, &obstacle{HomeUnsuitable, barred + "; the VM's own annotation " + names.Method + ": migrate-or-restart would allow a restart"}
 	}
 	restart, why := p.restart(next.w)

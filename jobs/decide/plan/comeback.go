@@ -84,7 +84,7 @@ func (p *planner) wouldLoseData(w *home.Workload) *obstacle {
 			return lose("and its replica set starts the new guest while the old one still writes to the shared claim " + claim)
 		}
 	}
-	if own, _ := annotatedMethod(w); own != config.MigrateOrRestart && localData(w) != "" {
+	if !p.consents(w) && localData(w) != "" {
 		return lose("which would lose what was written to " + localData(w))
 	}
 	return nil
@@ -150,7 +150,7 @@ func readOnly(vmi *virtv1.VirtualMachineInstance, volume string) bool {
 }
 
 func (p *planner) pendingChanges(w *home.Workload) *obstacle {
-	if w.VMI == nil {
+	if w.VMI == nil || p.restartAllowed() {
 		return nil
 	}
 	if edit := launcher.PendingEdit(p.s, w.Workload); edit != "" {

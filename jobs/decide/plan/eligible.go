@@ -22,34 +22,39 @@ import (
 
 // annotationSource is an object whose annotations speak for a workload.
 type annotationSource struct {
-	name        string
-	Annotations stamp.Annotations
+	name string
+	stamp.Meta
 }
 
 // annotationSources returns the owner, its template and the workload itself, which has a copy of what the template had at its start.
 func annotationSources(w *home.Workload) (all []annotationSource) {
 	if owner := w.Owner(); owner != nil {
-		all = append(all, annotationSource{"its owner", owner.Annotations})
+		all = append(all, annotationSource{"its owner", stamp.MetaOf(*owner)})
 	}
 	if template := w.Template(); template != nil {
-		all = append(all, annotationSource{"its template", template.ObjectMeta.Annotations})
+		all = append(all, annotationSource{"its template", stamp.MetaOf(template.ObjectMeta)})
 	}
 	if w.VMI == nil {
-		return append(all, annotationSource{"its template", w.ReplicaSet.Spec.Template.Annotations}, annotationSource{"the pod", w.Annotations})
+		return append(all, annotationSource{"its template", stamp.MetaOf(w.ReplicaSet.Spec.Template.ObjectMeta)}, annotationSource{"the pod", stamp.MetaOf(*w.ObjectMeta)})
 	}
-	return append(all, annotationSource{"the VMI", w.Annotations})
+	return append(all, annotationSource{"the VMI", stamp.MetaOf(*w.ObjectMeta)})
 }
 
-func optedOut(w *home.Workload) *obstacle {
+func (p *planner) optedOut(w *home.Workload) *obstacle {
 	all := annotationSources(w)
 	if w.Pod != nil {
 		launcher := maps.Clone(w.Pod.Annotations)
-		delete(launcher, names.Method) // KubeVirt never updates this copy.
-		all = append(all, annotationSource{"its launcher pod", launcher})
+		// KubeVirt updates only the descheduler's keys on a pod.
+		maps.DeleteFunc(launcher, func(key, _ string) bool { return key != names.Evict && key != names.PreferNoEvict })
+		all = append(all, annotationSource{"its launcher pod", stamp.Meta{Annotations: launcher}})
 	}
-	for _, c := range all {
-		if why := stamp.OptOut(c.Annotations); why != "" {
-			return &obstacle{OptedOut, "on " + c.name + ", " + why}
+	judge := stamp.OptOut
+	if p.restartAllowed() && w.VM != nil && unevictable(w) { // A restart by request is no eviction.
+		judge = stamp.Never
+	}
+	for _, source := range all {
+		if why := judge(source.Meta); why != "" {
+			return &obstacle{OptedOut, "on " + source.name + ", " + why}
 		}
 	}
 	return nil
@@ -114,7 +119,7 @@ func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
 }
 
 func (p *planner) notStamped(w *home.Workload) *obstacle {
-	if _, stamped := w.Pod.Annotations[names.Evict]; stamped || w.VMI == nil {
+	if _, stamped := w.Pod.Annotations[names.Evict]; stamped || w.VMI == nil || unevictable(w) {
 		return nil
 	}
 	message := fmt.Sprintf("its launcher pod %s lacks the annotation %s", w.Pod.Name, names.Evict)
@@ -139,7 +144,7 @@ func (p *planner) volumeNotHealthy(claims []snapshot.Name) *obstacle {
 func (p *planner) coolingDown(w *home.Workload) *obstacle {
 	past := p.past(w)
 	rest := past.Rest(p.s.Settings.Backoff, p.now)
-	if !p.now.Before(rest.Until) {
+	if !p.now.Before(rest.Until) || p.options.Request.IgnoreCooldown {
 		return nil
 	}
 	cause := "it was moved recently"
@@ -155,7 +160,7 @@ func (p *planner) coolingDown(w *home.Workload) *obstacle {
 // targetResting keeps a node that lost one restarted VM from costing another a restart on every tick.
 func (p *planner) targetResting(node string, method state.Method) *obstacle {
 	record := p.s.State.Nodes[node]
-	if method != state.Restart || record == nil {
+	if method != state.Restart || record == nil || p.options.Request.IgnoreCooldown {
 		return nil
 	}
 	if until := record.RestartFailedAt.Add(p.s.Settings.Backoff.Base); p.now.Before(until) {

@@ -50,7 +50,7 @@ func (p *planner) strategyForbids(next *candidate) string {
 // budgetForbids applies the disruption budgets, which KubeVirt does not consult for a restart by request.
 func (p *planner) budgetForbids(next *candidate) string {
 	var covering, spent []string
-	for _, budget := range p.budgets[next.Namespace] {
+	for _, budget := range p.budgets[next.w.Namespace] {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		if err != nil || !selector.Matches(labels.Set(next.w.Pod.Labels)) {
 			continue
@@ -58,7 +58,7 @@ func (p *planner) budgetForbids(next *candidate) string {
 		covering = append(covering, budget.Name)
 		allowed := budget.Status.DisruptionsAllowed
 		for _, move := range p.s.State.InFlight { // A budget learns of a restart by request only once the pod goes.
-			if move.ByRequest && move.Namespace == next.Namespace && selector.Matches(move.Labels) {
+			if move.ByRequest && move.Namespace == next.w.Namespace && selector.Matches(move.Labels) {
 				allowed--
 			}
 		}

@@ -50,7 +50,7 @@ func canMigrate(w *home.Workload) bool {
 
 // restart returns the candidate for a restart that has consent, unless the guest might not come back as it is.
 func (p *planner) restart(w *home.Workload) (*candidate, *obstacle) {
-	byRequest := w.VM != nil && OwnConsent(w) && p.needsRequest(w)
+	byRequest := w.VM != nil && p.consents(w) && (p.needsRequest(w) || unevictable(w))
 	if why := wouldNotReturn(w, byRequest); why != nil {
 		return nil, why
 	}
@@ -100,7 +100,7 @@ func (p *planner) needsRestart(w *home.Workload) *obstacle {
 		}
 	}
 	own, where := annotatedMethod(w)
-	if OwnConsent(w) || cmp.Or(own, fallback) == config.MigrateOrRestart {
+	if p.consents(w) || cmp.Or(own, fallback) == config.MigrateOrRestart {
 		return nil
 	}
 	return &obstacle{NeedsRestart, cause + ", and method migrate" + where + " allows no restart"}

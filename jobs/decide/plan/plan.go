@@ -22,12 +22,15 @@ import (
 	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Plan puts every away VM in scope in exactly one of its lists.
 type Plan struct {
 	Moves []Move `json:"moves"`
 	Skips []Skip `json:"skips"`
+	// Drain is set only if that was asked for.
+	Drain []Drained `json:"drain,omitzero"`
 }
 
 // Move is a VM that can go home now, if the moves before it are made.
@@ -69,6 +72,8 @@ type Options struct {
 	BackOff bool
 	// AssumeReady lists nodes to treat as back, with every gate open.
 	AssumeReady []string
+	// Request is what an operator has asked for.
+	Request state.Request
 }
 
 // Triggered returns the options of a run that a return started.
@@ -101,16 +106,18 @@ type planner struct {
 func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 	plan := Plan{Moves: []Move{}, Skips: []Skip{}}
 	away := slices.DeleteFunc(home.Away(s), func(w *home.Workload) bool {
-		return options.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(options.Only) || w.UID != options.Only.UID)
+		isAnother := options.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(options.Only) || w.UID != options.Only.UID)
+		return isAnother || !covers(options.Request, w)
 	})
 	if len(away) == 0 {
 		return plan
 	}
 	slices.SortFunc(away, func(a, b *home.Workload) int {
-		return cmp.Or(cmp.Compare(priority(b), priority(a)),
+		return cmp.Or(cmp.Compare(annotatedPriority(b), annotatedPriority(a)), cmp.Compare(priority(b), priority(a)),
 			snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
 	})
-	p := newPlanner(s, now, options)
+	options.To = cmp.Or(options.To, options.Request.Node)
+	p := newPlanner(overridden(s, options.Request), now, options)
 	for _, w := range away {
 		if move, why := p.decide(w); why != nil {
 			plan.Skips = append(plan.Skips, NewSkip(w, why.reason, why.message))
@@ -160,13 +167,13 @@ func priority(w *home.Workload) int32 {
 func NewSkip(w *home.Workload, reason Reason, message string) Skip {
 	return Skip{
 		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Home: w.Ranking[0].Node.Name,
-		Reason: reason, Message: message, Remedy: reason.Remedy(), Workload: w,
+		Reason: reason, Message: text.Printable(fmt.Sprintf("%.1000s", message)), Remedy: reason.Remedy(), Workload: w,
 	}
 }
 
 // decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.
 func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
-	if why := first(w, optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy); why != nil {
+	if why := first(w, p.optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy); why != nil {
 		return Move{}, why
 	}
 	next, why := p.candidate(w)
@@ -214,10 +221,18 @@ func Summary(skips []Skip) string {
 
 // Record adds the moves to the record of a run that only reports them.
 func (p Plan) Record(run *state.Run) {
-	run.Skipped = len(p.Skips)
+	run.Skipped, run.Skips = len(p.Skips), p.FirstSkips()
 	for _, move := range p.Moves {
 		run.Add(state.Outcome{Trip: move.Trip, Result: state.Planned})
 	}
+}
+
+// FirstSkips returns the skips that a run's record has room for.
+func (p Plan) FirstSkips() (skips []state.Skip) {
+	for _, skip := range p.Skips[:min(len(p.Skips), state.MostNamed)] {
+		skips = append(skips, state.Skip{Namespace: skip.Namespace, Name: skip.Name, Reason: string(skip.Reason)})
+	}
+	return skips
 }
 
 // Logs returns the plan's one line, and a verbose one for each skip.

@@ -38,7 +38,7 @@ func (s Steering) Target(pod *corev1.Pod, owner state.Key, awayFrom string) stri
 		return "" // It was planned on the pod as it is.
 	}
 	at := slices.IndexFunc(s.Nodes, func(node *corev1.Node) bool { return node.Name == awayFrom })
-	if at < 0 || s.Settings.Mode != config.Active || stamp.Never(pod.Annotations) != "" {
+	if at < 0 || s.Settings.Mode != config.Active || stamp.Never(stamp.MetaOf(pod.ObjectMeta)) != "" {
 		return ""
 	}
 	if !gatesHaveOpened(s.State.Nodes[awayFrom], s.Nodes[at]) || s.outweighed(pod.Spec.Affinity, awayFrom) {

@@ -31,6 +31,8 @@ type Status struct {
 	HomesProblem string `json:"homesProblem,omitempty"`
 	// Homes lists every VM, if that was asked for.
 	Homes []snapshot.Placement `json:"homes,omitempty"`
+	// VMs tells the story of a VM that was named, or of each of its replicas.
+	VMs []Story `json:"vms,omitempty"`
 }
 
 // Node is a node's gates, and its return if one is pending.

@@ -64,6 +64,13 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	}
 	all := plan.Make(s, now, plan.Options{})
 	manualRun := s.Job.Active() && s.Job.Trigger() == state.TriggerManual
+	if manualRun && !s.Job.Request().IsZero() {
+		manualRun = false
+		for _, move := range plan.Make(s, now, plan.Options{Request: s.Job.Request()}).Moves {
+			due[idOf(move.Workload)] = v.couldMove(move, true)
+			moving.Insert(idOf(move.Workload))
+		}
+	}
 	v.Away = make([]plan.Skip, 0, len(due))
 	for _, move := range all.Moves {
 		id := idOf(move.Workload)
@@ -97,13 +104,16 @@ func (v *Survey) noteWaiting(row plan.Skip) {
 	}
 }
 
-// CountAway counts the VMs that are away, by reason.
-func (v *Survey) CountAway() map[string]int {
-	counts := map[string]int{}
+// Count stores how many VMs are away, by reason and by namespace.
+func (v *Survey) Count(counts *state.Counts) {
+	const mostNamespaces = 500 // Each is a series, and takes room in the state.
+	counts.Away, counts.AwayIn = map[string]int{}, map[string]int{}
 	for _, row := range v.Away {
-		counts[string(row.Reason)]++
+		counts.Away[string(row.Reason)]++
+		if _, known := counts.AwayIn[row.Namespace]; known || len(counts.AwayIn) < mostNamespaces {
+			counts.AwayIn[row.Namespace]++
+		}
 	}
-	return counts
 }
 
 // couldMove says why a VM that the planner would move is still away. What would stop `failback run` comes first.
@@ -126,7 +136,7 @@ func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
 	case !triggered && refusal.Count > 0:
 		return skip(plan.NoReturnOwed, "but nothing has triggered a move since the last try was refused: "+refusal.Message)
 	case !triggered:
-		return skip(plan.NoReturnOwed, "but nothing has triggered a move: that node has no return pending from a reboot or a drain")
+		return skip(plan.NoReturnOwed, "but nothing has triggered a move: that node has not just come back from a reboot or a drain")
 	case refusal.Count > 0 && !s.Job.Active():
 		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
 	case !s.Job.Active() && BootWatchOverdue(s, s.State.SucceededAt, v.now):

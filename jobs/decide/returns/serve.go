@@ -32,7 +32,7 @@ func (t *Tick) serve(seen action.Observed, now time.Time) []action.Action {
 		return t.startBackfill(s, now)
 	}
 
-	st.Counts.Away = survey.CountAway()
+	survey.Count(&st.Counts)
 	if s.Settings.Mode == config.Report && acting(s) {
 		recordPlan(st, t.self, survey.Due, now)
 	}

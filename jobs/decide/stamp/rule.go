@@ -3,9 +3,10 @@
 package stamp
 
 import (
-	"fmt"
+	"cmp"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
@@ -18,7 +19,11 @@ type Annotations = map[string]string
 // Meta is the part of an object's metadata that the rule reads.
 type Meta struct {
 	Annotations Annotations `json:"annotations"`
+	Labels      labels.Set  `json:"labels"`
 }
+
+// MetaOf returns that part.
+func MetaOf(meta metav1.ObjectMeta) Meta { return Meta{meta.Annotations, meta.Labels} }
 
 // Object is the part of a VM, VMIRS or VMI that the rule reads. Decoding no more keeps admission fast.
 type Object struct {
@@ -42,9 +47,9 @@ type template struct {
 func ObjectOf(meta metav1.ObjectMeta, from *virtv1.VirtualMachineInstanceTemplateSpec) *Object {
 	o := &Object{}
 	o.Metadata.Namespace, o.Metadata.Name, o.Metadata.ResourceVersion = meta.Namespace, meta.Name, meta.ResourceVersion
-	o.Metadata.Annotations, o.Metadata.OwnerReferences = meta.Annotations, meta.OwnerReferences
+	o.Metadata.Meta, o.Metadata.OwnerReferences = MetaOf(meta), meta.OwnerReferences
 	if from != nil {
-		o.Spec.Template = &template{Metadata: &Meta{Annotations: from.ObjectMeta.Annotations}}
+		o.Spec.Template = &template{Metadata: new(MetaOf(from.ObjectMeta))}
 	}
 	return o
 }
@@ -60,37 +65,28 @@ type Edit struct {
 // Empty reports whether there is nothing to do.
 func (e Edit) Empty() bool { return !e.Add && len(e.Remove) == 0 }
 
-// Never returns why nothing may move an object with these annotations, or "". A method that cannot be read
-// counts: it may be a mistyped "never".
-func Never(set Annotations) string {
-	text, ok := set[names.Method]
-	if !ok {
-		return ""
-	}
-	method, err := config.ParseMethodAnnotation(text)
-	if err != nil {
-		return fmt.Sprintf("annotation %s: %v", names.Method, err)
-	}
-	if method == config.Never {
+// Never returns why nothing may move an object, or "". What may be a mistyped opt-out counts as one.
+func Never(meta Meta) string {
+	if method, _ := config.ParseMethodAnnotation(meta.Annotations[names.Method]); method == config.Never {
 		return "annotation " + names.Method + " is never"
+	}
+	for _, mistake := range Mistakes(meta) {
+		if mistake.OptsOut {
+			return mistake.Message
+		}
+	}
+	if config.IsFalse(meta.Annotations[names.Evict]) {
+		return "annotation " + names.Evict + " is false"
 	}
 	return ""
 }
 
-// OptOut returns why an object with these annotations (its own, its owner's, its template's) must be left alone, or "".
-func OptOut(sets ...Annotations) string {
-	for _, set := range sets {
-		if why := Never(set); why != "" {
-			return why
-		}
-		if _, ok := set[names.PreferNoEvict]; ok {
-			return "annotation " + names.PreferNoEvict + " is set"
-		}
-		if config.IsFalse(set[names.Evict]) {
-			return "annotation " + names.Evict + " is false"
-		}
+// OptOut returns why an object must not be evicted, or "".
+func OptOut(meta Meta) string {
+	if _, set := meta.Annotations[names.PreferNoEvict]; set {
+		return cmp.Or(Never(meta), "annotation "+names.PreferNoEvict+" is set")
 	}
-	return ""
+	return Never(meta)
 }
 
 // Decide applies the rule to an object of the given kind, judging by that object alone. An owned
@@ -109,7 +105,7 @@ func (o *Object) Decide(kind string, inScope bool) Edit {
 func (o *Object) decide(kind string, wanted bool) Edit {
 	target := o.Metadata.Annotations
 	if kind != names.KindVMI {
-		target = o.templateAnnotations()
+		target = o.template().Annotations
 	}
 	value, stamped := target[names.Evict]
 	_, ours := target[names.Stamped]
@@ -131,14 +127,14 @@ func (o *Object) Futile() bool {
 }
 
 func (o *Object) optedOut() bool {
-	return OptOut(o.Metadata.Annotations, o.templateAnnotations()) != ""
+	return OptOut(o.Metadata.Meta) != "" || OptOut(o.template()) != ""
 }
 
-func (o *Object) templateAnnotations() Annotations {
+func (o *Object) template() Meta {
 	if o.Spec.Template == nil || o.Spec.Template.Metadata == nil {
-		return nil
+		return Meta{}
 	}
-	return o.Spec.Template.Metadata.Annotations
+	return *o.Spec.Template.Metadata
 }
 
 type ownerKey struct{ kind, namespace, name string }

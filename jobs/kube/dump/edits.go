@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
@@ -30,9 +30,9 @@ var (
 
 // decodeEdited also takes times as YAML libraries rewrite them, with a space for the T.
 func decodeEdited[T any](raw []byte, into T) error {
-	err := json.Unmarshal(raw, into)
+	err := limits.Unmarshal(raw, into)
 	if errors.As(err, new(*time.ParseError)) {
-		err = json.Unmarshal(spacedTime.ReplaceAll(raw, []byte(`"${1}T${2}"`)), into)
+		err = limits.Unmarshal(spacedTime.ReplaceAll(raw, []byte(`"${1}T${2}"`)), into)
 	}
 	if bad, is := errors.AsType[*time.ParseError](err); is {
 		return fmt.Errorf("%.40q is not an RFC 3339 time; write one like 2030-01-31T22:00:00Z", bad.Value)
@@ -57,7 +57,9 @@ func misspelt(typed schema.GroupKind) error {
 }
 
 func (f *file) checkName(kind string, o metav1.Object) {
-	if !plainName.MatchString(o.GetName()) || o.GetNamespace() != "" && len(validation.IsDNS1123Label(o.GetNamespace())) > 0 {
+	const mostKept = 1000
+	invalid := !plainName.MatchString(o.GetName()) || o.GetNamespace() != "" && len(validation.IsDNS1123Label(o.GetNamespace())) > 0
+	if invalid && len(f.doubts) < mostKept {
 		f.doubts = append(f.doubts, fmt.Sprintf("%s %.80q has no valid name and namespace, so the plan may miss it", kind, snapshot.NameOf(o)))
 	}
 }

@@ -2,12 +2,12 @@
 package dump
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"runtime/metrics"
 	"slices"
 	"strings"
 
@@ -16,9 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
@@ -29,28 +30,56 @@ const MaxFileBytes = 1 << 30
 // ErrTooLarge is the error for a file above MaxFileBytes.
 var ErrTooLarge = errors.New("it is larger than 1 GiB; `failback snapshot` writes only what the plan needs")
 
-// Read parses the output of `failback snapshot`, or of `kubectl get` as YAML or JSON. It refuses a
-// file that lacks a kind the plan needs, and returns a warning for each kind it had to do without.
-func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
+// mostLiveBytes leaves room, within 1 GiB, for the garbage of parsing and for the plan.
+const mostLiveBytes = 600 << 20
+
+// Reader puts a snapshot together from the output of `failback snapshot`, or of `kubectl get` as YAML or JSON.
+type Reader struct{ file }
+
+// NewReader returns a Reader that has read nothing.
+func NewReader() *Reader {
+	return &Reader{file{s: snapshot.NewComplete(names.DefaultNamespace), seen: sets.New[schema.GroupKind]()}}
+}
+
+// Add reads one file. Of two objects with one name, the later counts.
+func (r *Reader) Add(in io.Reader) error {
+	limited := &io.LimitedReader{R: in, N: MaxFileBytes + 1}
 	// PowerShell redirects output as UTF-16 or UTF-8, with a byte order mark.
-	text := transform.NewReader(in, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	data, err := io.ReadAll(io.LimitReader(text, MaxFileBytes+1))
-	if err != nil {
-		return nil, nil, err
+	err := r.documents(transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	if limited.N <= 0 {
+		return ErrTooLarge
 	}
-	if len(data) > MaxFileBytes {
-		return nil, nil, ErrTooLarge
-	}
-	f := &file{s: snapshot.NewComplete(names.DefaultNamespace), seen: sets.New[schema.GroupKind]()}
-	if err := f.documents(data); err != nil {
-		return nil, nil, err
-	}
-	if !f.complete {
-		if warnings, err = f.checkKinds(); err != nil {
+	return err
+}
+
+// Snapshot fails if the files lack a kind that the plan needs, and returns a warning for each that it can do without.
+func (r *Reader) Snapshot() (s *snapshot.Snapshot, warnings []string, err error) {
+	if !r.complete {
+		if warnings, err = r.checkKinds(); err != nil {
 			return nil, nil, err
 		}
 	}
-	return f.s, slices.Concat(warnings, f.checkOptionalKinds(), f.checkEdits()), nil
+	r.s.Placements = home.Placements(r.s)
+	return r.s, slices.Concat(warnings, r.checkOptionalKinds(), r.checkEdits()), nil
+}
+
+// Read is a Reader for one file.
+func Read(in io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
+	r := NewReader()
+	if err := r.Add(in); err != nil {
+		return nil, nil, err
+	}
+	return r.Snapshot()
+}
+
+// checkMemory goes by the heap, because what is kept of an object may be far more than its text, or far less.
+func checkMemory() error {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if live[0].Value.Uint64() > mostLiveBytes {
+		return errors.New("its objects take more than 600 MiB of memory; leave out the namespaces or kinds that do not matter")
+	}
+	return nil
 }
 
 type file struct {
@@ -61,36 +90,15 @@ type file struct {
 	doubts   []string
 }
 
-func (f *file) documents(data []byte) error {
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	for n := 1; ; n++ {
-		document, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = f.document(document)
-		}
-		if err != nil {
-			return fmt.Errorf("document %d: %w", n, err)
-		}
-	}
-}
-
 func (f *file) document(text []byte) error {
 	values, jsonErr := jsonValues(bytes.TrimPrefix(bytes.TrimSpace(text), []byte("---")))
 	if jsonErr != nil {
-		// Strict, because two outputs joined without "---" repeat their keys, and one would be lost.
-		value, err := yaml.YAMLToJSONStrict(text)
-		switch {
-		case err != nil && len(values) > 0:
+		if len(values) > 0 {
 			return fmt.Errorf("not valid JSON after value %d: %w", len(values), jsonErr)
-		case err != nil && strings.Contains(err.Error(), "already set in map"):
-			return fmt.Errorf("a key is repeated; put a line with --- between joined outputs: %.200s", strings.Join(strings.Fields(err.Error()), " "))
-		case err != nil:
-			return fmt.Errorf("not valid YAML or JSON: %.300s", strings.Join(strings.Fields(err.Error()), " "))
-		case len(values) > 0:
-			return fmt.Errorf("not valid JSON after value %d: %w", len(values), jsonErr)
+		}
+		value, err := toJSON(text)
+		if err != nil {
+			return err
 		}
 		values = []json.RawMessage{value}
 	}
@@ -100,6 +108,21 @@ func (f *file) document(text []byte) error {
 		}
 	}
 	return nil
+}
+
+// toJSON is strict, because two outputs joined without "---" repeat their keys, and one would be lost.
+func toJSON(text []byte) (json.RawMessage, error) {
+	if err := limits.CheckAliases(text); err != nil {
+		return nil, err
+	}
+	value, err := yaml.YAMLToJSONStrict(text)
+	switch {
+	case err == nil:
+		return value, nil
+	case strings.Contains(err.Error(), "already set in map"):
+		return nil, fmt.Errorf("a key is repeated; put a line with --- between joined outputs: %.200s", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return nil, fmt.Errorf("not valid YAML or JSON: %.300s", strings.Join(strings.Fields(err.Error()), " "))
 }
 
 // jsonValues splits a stream of JSON objects. With an error it returns those before it.
@@ -185,7 +208,7 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	f.checkName(typ.Kind, o)
 	f.seen.Insert(groupKind)
 	f.s.Add(o)
-	return nil
+	return checkMemory()
 }
 
 func (f *file) header(raw json.RawMessage) error {

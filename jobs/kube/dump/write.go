@@ -8,9 +8,9 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // header is the first item of a written snapshot. It holds what plain objects cannot say, and
@@ -62,7 +62,7 @@ var headerType = metav1.TypeMeta{APIVersion: "vmfailback.io/v1", Kind: "Snapshot
 
 // WriteYAML writes the snapshot as a stream of documents.
 func WriteYAML(out io.Writer, s *snapshot.Snapshot) error {
-	return write(out, s, "", "---\n", "", yaml.JSONToYAML)
+	return write(out, s, "", "---\n", "", text.YAML)
 }
 
 // WriteJSON writes the snapshot as a List, one item to a line.

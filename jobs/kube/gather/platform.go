@@ -36,6 +36,7 @@ func (r *reader) optional(part *snapshot.Part, read step) step {
 				*part = snapshot.Part{Status: snapshot.NotInstalled}
 			default:
 				*part = snapshot.Failed(text.OneLine(err))
+				part.Forbidden = apierrors.IsForbidden(err)
 			}
 		})
 		return ctx.Err()

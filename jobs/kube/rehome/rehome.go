@@ -49,6 +49,8 @@ type Writer struct {
 	Cluster *snapshot.Snapshot
 	// Homes lists nodes, best first. With none, each target's home is where it runs.
 	Homes []*corev1.Node
+	// Clear sets no home at all.
+	Clear bool
 	// Replace drops the preferred terms that do not name nodes.
 	Replace bool
 	DryRun  bool
@@ -56,8 +58,15 @@ type Writer struct {
 	running map[string]map[types.UID][]string
 }
 
-// Set writes one target's home, and returns the nodes that it chose.
-func (w *Writer) Set(ctx context.Context, target Target) (homes []*corev1.Node, err error) {
+// Change is what Set has done.
+type Change struct {
+	Homes []string
+	// Patch makes the same change, as a patch of kustomize's.
+	Patch json.RawMessage
+}
+
+// Set writes one target's home.
+func (w *Writer) Set(ctx context.Context, target Target) (change Change, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		o, err := w.Client.GetGuest(ctx, target.Kind, target.Name)
 		if err != nil {
@@ -66,8 +75,8 @@ func (w *Writer) Set(ctx context.Context, target Target) (homes []*corev1.Node, 
 		if ref := metav1.GetControllerOf(&o); ref != nil && ref.Kind == "VirtualMachinePool" {
 			return fmt.Errorf("pool %s would overwrite the change; set the affinity in the pool's template, which restarts its VMs", ref.Name)
 		}
-		homes = w.Homes
-		if len(homes) == 0 {
+		homes := w.Homes
+		if len(homes) == 0 && !w.Clear {
 			if homes, err = w.here(ctx, o); err != nil {
 				return err
 			}
@@ -80,9 +89,14 @@ func (w *Writer) Set(ctx context.Context, target Target) (homes []*corev1.Node, 
 		if err != nil {
 			return err
 		}
-		return w.patch(ctx, target, o.ResourceVersion, terms)
+		change = Change{}
+		for _, node := range homes {
+			change.Homes = append(change.Homes, node.Name)
+		}
+		change.Patch, err = w.patch(ctx, target, o.ResourceVersion, terms)
+		return err
 	})
-	return homes, err
+	return change, err
 }
 
 func (w *Writer) here(ctx context.Context, o kube.Guest) ([]*corev1.Node, error) {
@@ -109,11 +123,13 @@ func (w *Writer) here(ctx context.Context, o kube.Guest) ([]*corev1.Node, error)
 	return []*corev1.Node{node}, err
 }
 
-func (w *Writer) patch(ctx context.Context, target Target, resourceVersion string, terms []corev1.PreferredSchedulingTerm) error {
-	affinity, err := json.Marshal(corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: terms})
+func (w *Writer) patch(ctx context.Context, target Target, resourceVersion string, terms []corev1.PreferredSchedulingTerm) (json.RawMessage, error) {
+	list, err := json.Marshal(terms) // With no terms this is null, which removes the list.
 	if err != nil {
-		return err
+		return nil, err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"template":{"spec":{"affinity":{"nodeAffinity":%s}}}}}`, resourceVersion, affinity)
-	return w.Client.PatchGuest(ctx, target.Kind, target.Name, patch, metav1.PatchOptions{DryRun: kube.DryRun(w.DryRun)})
+	spec := fmt.Sprintf(`"spec":{"template":{"spec":{"affinity":{"nodeAffinity":{"preferredDuringSchedulingIgnoredDuringExecution":%s}}}}}`, list)
+	forGit := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"namespace":%q,"name":%q},%s}`, virtv1.GroupVersion, target.Kind, target.Namespace, target.Name.Name, spec)
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},%s}`, resourceVersion, spec)
+	return forGit, w.Client.PatchGuest(ctx, target.Kind, target.Name, patch, metav1.PatchOptions{DryRun: kube.DryRun(w.DryRun)})
 }

@@ -1,6 +1,7 @@
 package trigger
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"time"
@@ -49,6 +50,10 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	main := &containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == containerName }))]
 	main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvTrigger, Value: string(request.Trigger)},
 		corev1.EnvVar{Name: names.EnvPolicy, Value: PolicyDigest(request.policy())})
+	if !request.Asked.IsZero() {
+		asked, _ := json.Marshal(request.Asked) // It cannot fail.
+		main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvRequest, Value: string(asked)})
+	}
 	switch {
 	case !request.ownPolicy():
 		main.Args = append(main.Args, "--"+names.FlagNarrowCache)

@@ -23,8 +23,9 @@ func (r Request) policy() string {
 	return config.BuiltinPolicy
 }
 
+// ownPolicy is false for a run that is asked for something in particular: stock strategies would move other VMs.
 func (r Request) ownPolicy() bool {
-	return r.Settings.Policy != nil && r.Trigger != state.TriggerFollowUp
+	return r.Settings.Policy != nil && r.Trigger != state.TriggerFollowUp && r.Asked.IsZero()
 }
 
 // PolicyDigest is what a Job is told of its policy. A Job's arguments suit one policy only: with another it

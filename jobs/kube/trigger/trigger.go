@@ -25,6 +25,8 @@ import (
 type Request struct {
 	Trigger  state.Trigger
 	Settings config.Settings
+	// Asked is what an operator wants of this run alone.
+	Asked state.Request
 	// Serves names the nodes whose returns an operator's own policy is run for.
 	Serves []string
 	// SelfHeal restores the Job's ServiceAccount, ClusterRole and binding if they are missing.

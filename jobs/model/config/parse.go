@@ -72,7 +72,7 @@ func keysOf(s *Settings) map[string]key {
 		KeyEvents:                 into(&s.Events, "boot,ready", parseEvents),
 		"schedule":                into(&s.Schedule, "*/5 * * * *", parseCron),
 		"timeZone":                into(&s.TimeZone, "Europe/Berlin", parseZone),
-		"window":                  into(&s.Window, "0 22 * * *", parseWindow),
+		"window":                  into(&s.Window, "22:00-06:00", parseWindow),
 		"windowDuration":          into(&s.WindowDuration, "6h", durationOf(time.Minute)),
 		"namespaces":              into(&s.Namespaces, "apps,edge", parseScope),
 		"method":                  into(&s.Method, string(Migrate), oneOf(Migrate, MigrateOrRestart)),
@@ -146,7 +146,10 @@ func (k key) set(name, raw string) error {
 
 func (s Settings) contradictions() Problems {
 	var problems Problems
-	if s.Window.Text != "" && s.WindowDuration == 0 {
+	if s.Window.hours != nil && s.WindowDuration != 0 {
+		problems = append(problems, Problem{Key: "windowDuration", Value: s.WindowDuration.String(), Cause: "must be removed, since window says when it closes"})
+	}
+	if s.Window.Text != "" && s.Window.hours == nil && s.WindowDuration == 0 {
 		problems = append(problems, Problem{Key: "windowDuration", Cause: "must be set with window", Example: "6h"})
 	}
 	if s.Window.Text == "" && s.WindowDuration != 0 {

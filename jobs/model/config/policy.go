@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/names"
 )
 
@@ -47,6 +48,9 @@ func ParsePolicy(text string) (*Policy, error) {
 		Profiles        []struct {
 			Plugins struct{ Deschedule, Balance pluginSet }
 		}
+	}
+	if err := limits.CheckAliases([]byte(text)); err != nil {
+		return nil, err
 	}
 	if err := yaml.Unmarshal([]byte(text), &outline); err != nil {
 		return nil, fmt.Errorf("is not valid YAML for a policy: %s", strings.Join(strings.Fields(err.Error()), " "))

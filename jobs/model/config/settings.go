@@ -57,7 +57,7 @@ type Settings struct {
 	Events         []Event
 	Schedule       Cron
 	TimeZone       *time.Location
-	Window         Cron
+	Window         Window
 	WindowDuration time.Duration
 	Namespaces     Scope
 	Method         Method
@@ -109,26 +109,3 @@ func (s Settings) On(event Event) bool { return slices.Contains(s.Events, event)
 
 // NextTick returns when boot-watch is due after t.
 func (s Settings) NextTick(t time.Time) time.Time { return s.Schedule.schedule.Next(t.In(s.TimeZone)) }
-
-// InWindow reports whether moves may start at t. With no window they always may.
-func (s Settings) InWindow(t time.Time) bool {
-	return s.Window.Text == "" || !s.NextWindow(t.Add(-s.WindowDuration)).After(t)
-}
-
-// NextWindow returns when the first window after t opens, in the configured zone. There must be a window.
-func (s Settings) NextWindow(t time.Time) time.Time {
-	next := s.Window.schedule.Next(t.In(s.TimeZone))
-	// Cron drops an opening in the hour that a clock change skips. It takes place by the old clock instead.
-	change, _ := next.ZoneBounds()
-	eve := change.Add(-time.Second)
-	_, before := eve.Zone()
-	_, after := next.Zone()
-	if t.Before(eve) {
-		t = eve
-	}
-	skipped := s.Window.schedule.Next(t.In(time.FixedZone("", before)))
-	if skipped.Before(next) && skipped.Before(change.Add(time.Duration(after-before)*time.Second)) {
-		return skipped.In(s.TimeZone)
-	}
-	return next
-}

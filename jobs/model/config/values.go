@@ -150,14 +150,6 @@ func parseCron(text string) (Cron, error) {
 	return Cron{Text: text, schedule: schedule}, nil
 }
 
-func parseWindow(text string) (Cron, error) {
-	window, err := parseCron(text)
-	if strings.HasPrefix(window.Text, "@every") {
-		return Cron{}, errors.New("has no fixed start; say when the window opens")
-	}
-	return window, err
-}
-
 func parseObjectNames(text string) (objects []types.NamespacedName, err error) {
 	for _, token := range tokens(text) {
 		namespace, name, _ := strings.Cut(token, "/")

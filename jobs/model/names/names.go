@@ -14,6 +14,8 @@ const (
 	Descheduler = "failback-descheduler"
 	// Webhook names the Deployment, its Service, Certificate, ServiceAccount, Lease and webhook configurations.
 	Webhook = "failback-webhook"
+	// Viewer is the ClusterRole for people who may look.
+	Viewer = "failback-viewer"
 )
 
 // Labels and annotations that users set or see.
@@ -21,6 +23,7 @@ const (
 	Enabled       = "vmfailback.io/enabled"
 	Method        = "vmfailback.io/method"
 	Hold          = "vmfailback.io/hold"
+	Priority      = "vmfailback.io/priority"
 	Stamped       = "vmfailback.io/stamped"
 	Evict         = "descheduler.alpha.kubernetes.io/evict"
 	PreferNoEvict = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -43,6 +46,8 @@ const (
 	// EnvPolicy is a digest of the policy that a Job was made for.
 	EnvPolicy  = "FAILBACK_POLICY_DIGEST"
 	EnvTrigger = "FAILBACK_TRIGGER"
+	// EnvRequest holds what `failback run` was asked for, as JSON.
+	EnvRequest = "FAILBACK_REQUEST"
 )
 
 // FlagNarrowCache is the flag that spares the descheduler its cache of every pod.

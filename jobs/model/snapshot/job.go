@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -24,16 +25,26 @@ type Job struct {
 // Active reports whether there is a Job that has yet to finish.
 func (j Job) Active() bool { return objects.JobActive(j.Job) }
 
-// Trigger says what started the Job.
-func (j Job) Trigger() state.Trigger {
+func (j Job) env(name string) string {
 	for _, container := range j.Spec.Template.Spec.Containers {
 		for _, variable := range container.Env {
-			if variable.Name == names.EnvTrigger {
-				return state.Trigger(variable.Value)
+			if variable.Name == name {
+				return variable.Value
 			}
 		}
 	}
-	return state.TriggerManual
+	return ""
+}
+
+// Trigger says what started the Job.
+func (j Job) Trigger() state.Trigger {
+	return cmp.Or(state.Trigger(j.env(names.EnvTrigger)), state.TriggerManual)
+}
+
+// Request returns what an operator has asked of the Job.
+func (j Job) Request() state.Request {
+	request, _ := state.ParseRequest(j.env(names.EnvRequest)) // The Job itself reports a bad one.
+	return request
 }
 
 // Serves reports whether the Job was started to run an operator's own policy for this return of the node.

@@ -1,5 +1,7 @@
 package snapshot
 
+import "errors"
+
 // ReadStatus says how far a snapshot knows a part of the cluster.
 type ReadStatus int
 
@@ -16,6 +18,8 @@ type Part struct {
 	Status ReadStatus
 	// Error says why the part is Unreadable.
 	Error string
+	// Forbidden says that this is for lack of a right.
+	Forbidden bool
 }
 
 // Failed returns a part that could not be read.
@@ -54,6 +58,16 @@ type Parts struct {
 	DaemonSets      Part
 	Quotas          Part
 	PriorityClasses Part
+}
+
+// Forbidden returns the error of a part that the reader has no right to, or nil.
+func (p Parts) Forbidden() error {
+	for _, part := range []Part{p.KubeVirt, p.MigrationCRD, p.Longhorn, p.LonghornVolumes, p.DaemonSets, p.Quotas, p.PriorityClasses} {
+		if part.Forbidden {
+			return errors.New(part.Error)
+		}
+	}
+	return nil
 }
 
 // NewComplete returns a snapshot of a cluster that consists of just the objects that will be added to it.

@@ -3,7 +3,7 @@ package snapshot
 import (
 	"k8s.io/apimachinery/pkg/types"
 
-	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // Placement is one VM with its home, whether or not it is away.
@@ -26,9 +26,9 @@ type Owner struct {
 	UID        types.UID
 }
 
-// Is reports whether a user means this VM by a name. An empty kind is any.
-func (p Placement) Is(kind, name string) bool {
-	return p.Owner.Name == name && (kind == "" || kind == p.Owner.Kind) || p.Name == name && (kind == "" || kind == names.KindVMI)
+// Is reports whether a user means this VM.
+func (p Placement) Is(target state.Target) bool {
+	return target.Names(p.Name, p.Owner.Kind, p.Owner.Name)
 }
 
 // HomeSource says where a home comes from.

@@ -1,12 +1,16 @@
 package snapshot
 
 import (
+	"slices"
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Trimming copies the fields that are judged and no others. That bounds memory, and keeps
@@ -19,7 +23,7 @@ var NodeSelectorAnnotations = []string{"scheduler.alpha.kubernetes.io/node-selec
 const DefaultTolerations = "scheduler.alpha.kubernetes.io/defaultTolerations"
 
 var judgedAnnotations = append([]string{
-	names.Method, names.Hold, names.Evict, names.PreferNoEvict, names.Stamped, names.Brakes,
+	names.Evict, names.Brakes,
 	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation,
 	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
 }, NodeSelectorAnnotations...)
@@ -29,9 +33,11 @@ func trimMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Labels: m.Labels, OwnerReferences: m.OwnerReferences,
 		CreationTimestamp: m.CreationTimestamp, DeletionTimestamp: m.DeletionTimestamp, Generation: m.Generation,
 	}
-	for _, key := range judgedAnnotations {
-		if value, ok := m.Annotations[key]; ok {
+	for key, value := range m.Annotations {
+		if slices.Contains(judgedAnnotations, key) {
 			metav1.SetMetaDataAnnotation(&trimmed, key, value)
+		} else if names.Meant(key) != "" { // Users type these, and may mistype them.
+			metav1.SetMetaDataAnnotation(&trimmed, key, text.Plain(strings.TrimSpace(value)))
 		}
 	}
 	return trimmed

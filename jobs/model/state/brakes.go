@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/names"
 )
 
@@ -85,7 +86,7 @@ func (s *State) decodeBrakes(cm *corev1.ConfigMap) error {
 	if !stored {
 		return nil
 	}
-	err := json.Unmarshal([]byte(encoded), &s.Brakes)
+	err := limits.Unmarshal([]byte(encoded), &s.Brakes)
 	s.Down = slices.DeleteFunc(s.Down, func(move Move) bool { return s.Moving(move.ID) != nil })
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/names"
 )
 
@@ -85,7 +86,7 @@ func decodeMain(cm *corev1.ConfigMap) (*State, error) {
 	case header.Version < 1:
 		return nil, unusable(cm, fmt.Errorf("%s is corrupt: it has no version", mainKey))
 	}
-	if err := json.Unmarshal(text, s); err != nil {
+	if err := limits.Unmarshal(text, s); err != nil {
 		return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", mainKey, err))
 	}
 	if s.Nodes == nil || slices.Contains(slices.Collect(maps.Values(s.Nodes)), nil) {

@@ -8,8 +8,10 @@ import (
 // Counts are the figures behind the metrics.
 type Counts struct {
 	// Away counts VMs by reason, as of the last plan.
-	Away  map[string]int            `json:"away,omitempty"`
-	Moves map[Method]map[Result]int `json:"moves,omitempty"`
+	Away map[string]int `json:"away,omitempty"`
+	// AwayIn counts them by namespace.
+	AwayIn map[string]int            `json:"awayIn,omitempty"`
+	Moves  map[Method]map[Result]int `json:"moves,omitempty"`
 	// ToHome is a histogram of the time from a node's return to a VM's arrival.
 	ToHome  Histogram `json:"toHome,omitzero"`
 	Unknown Unknown   `json:",embed"`

@@ -64,7 +64,11 @@ type Move struct {
 	// CancelledAt and CancelReason are set in phase Cancelling.
 	CancelledAt  time.Time `json:"cancelledAt,omitzero"`
 	CancelReason string    `json:"cancelReason,omitempty"`
-	Unknown      Unknown   `json:",embed"`
+	// Withdrawn says that an operator has cancelled it, which is no failure.
+	Withdrawn bool `json:"withdrawn,omitempty"`
+	// Lesser says that the target is not the VM's first choice.
+	Lesser  bool    `json:"lesser,omitempty"`
+	Unknown Unknown `json:",embed"`
 }
 
 // Phase is how far a move has got. docs/architecture.md has the diagram.
@@ -165,6 +169,10 @@ func (s *State) End(run Run, move Move, outcome Outcome, now time.Time) {
 		return
 	}
 	s.InFlight = slices.Delete(s.InFlight, i, i+1)
+	outcome.StartedAt, outcome.EndedAt = move.StartedAt, Stamp(now)
+	if move.Selector != "" {
+		outcome.Owner = move.Subject.Name
+	}
 	s.Open(run).Add(outcome)
 	if outcome.Result == NotStarted || outcome.Result == Cancelled {
 		return

@@ -9,6 +9,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 const (
@@ -36,9 +37,13 @@ const (
 // Outcome is a trip that has ended.
 type Outcome struct {
 	Trip
-	Result  Result  `json:"result"`
-	Message string  `json:"message,omitempty"`
-	Unknown Unknown `json:",embed"`
+	Result  Result `json:"result"`
+	Message string `json:"message,omitempty"`
+	// Owner is the replica set, if there is one.
+	Owner     string    `json:"owner,omitempty"`
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	EndedAt   time.Time `json:"endedAt,omitzero"`
+	Unknown   Unknown   `json:",embed"`
 }
 
 // Trigger says what started a run.
@@ -68,8 +73,24 @@ type Run struct {
 	Outcomes []Outcome `json:"outcomes,omitempty"`
 	Omitted  int       `json:"omitted,omitempty"`
 	Error    string    `json:"error,omitempty"`
-	Unknown  Unknown   `json:",embed"`
+	// Request is what an operator asked for, and Returned names the first of the nodes whose returns it served.
+	Request  Request  `json:"request,omitzero"`
+	Returned []string `json:"returned,omitempty"`
+	// Skips names the first of the VMs that Skipped counts.
+	Skips     []Skip  `json:"skips,omitempty"`
+	Cancelled bool    `json:"cancelled,omitempty"`
+	Unknown   Unknown `json:",embed"`
 }
+
+// Skip is a VM that a run left where it was.
+type Skip struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Reason    string `json:"reason"`
+}
+
+// MostNamed is how many nodes, and how many skipped VMs, a run's record names.
+const MostNamed = 20
 
 // Open returns the record of a run, adding it first if it is new.
 func (s *State) Open(run Run) *Run {
@@ -96,7 +117,7 @@ func (r *Run) Add(outcome Outcome) {
 		r.Planned++
 	case NotStarted, Cancelled:
 	}
-	outcome.Message = fmt.Sprintf("%.300s", outcome.Message)
+	outcome.Message = text.Printable(fmt.Sprintf("%.300s", outcome.Message))
 	r.Outcomes = append(r.Outcomes, outcome)
 	r.keep(mostOutcomesLatest)
 }

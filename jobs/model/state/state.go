@@ -24,6 +24,8 @@ type State struct {
 	Scope    *config.Scope `json:"scope,omitempty"`
 	Backfill Backfill      `json:"backfill,omitzero"`
 	InFlight []Move        `json:"inFlight,omitempty"`
+	// CancelledJob is the Job that `failback cancel` last ended.
+	CancelledJob types.UID `json:"cancelledJob,omitempty"`
 	// Runs holds the recent runs, oldest first.
 	Runs   []Run  `json:"runs,omitempty"`
 	Counts Counts `json:"counts,omitzero"`

@@ -3,8 +3,13 @@ package text
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
 )
 
 // OneLine flattens an error for a log line or a table.
@@ -42,4 +47,33 @@ func Because(cause string) string {
 		return ""
 	}
 	return ": " + cause
+}
+
+// Printable keeps text from the cluster from breaking a line or steering a terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// Plain is Printable for what a user has typed, which is also cut short.
+func Plain(text string) string {
+	const most = 120
+	if utf8.RuneCountInString(text) > most {
+		text = fmt.Sprintf("%.*s...", most-3, text)
+	}
+	return Printable(text)
+}
+
+var unfitForYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
+
+// YAML converts JSON, which may hold characters that YAML allows only as escapes.
+func YAML(json []byte) ([]byte, error) {
+	return yaml.JSONToYAML(unfitForYAML.ReplaceAllFunc(json, func(raw []byte) []byte {
+		r, _ := utf8.DecodeRune(raw)
+		return fmt.Appendf(nil, `\u%04x`, r)
+	}))
 }

@@ -51,7 +51,12 @@ func (*plugin) Name() string { return names.PluginFailback }
 // Deschedule moves VMs from the given nodes to their homes, and waits until they are there.
 func (p *plugin) Deschedule(ctx context.Context, nodes []*corev1.Node) *frameworktypes.Status {
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("plugin", names.PluginFailback))
-	err := mover.Run(ctx, p.client, mover.Options{
+	request, err := state.ParseRequest(os.Getenv(names.EnvRequest))
+	if err != nil {
+		return &frameworktypes.Status{Err: err}
+	}
+	err = mover.Run(ctx, p.client, mover.Options{
+		Request: request,
 		Trigger: cmp.Or(state.Trigger(os.Getenv(names.EnvTrigger)), state.TriggerManual),
 		JobUID:  types.UID(os.Getenv(names.EnvJobUID)),
 		Evictor: evictor{p.handle.Evictor(), nodes},

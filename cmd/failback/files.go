@@ -1,0 +1,127 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"vmfailback.io/failback/jobs/kube/dump"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// readFiles reads files, folders and standard input into one snapshot.
+func (a *app) readFiles(paths []string, recursive bool) (*snapshot.Snapshot, error) {
+	// Without a limit, the garbage of parsing would double what a large file takes.
+	const usualLimit = 500 << 20
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(usualLimit)
+	}
+	var files []string
+	for _, path := range paths {
+		found, err := filesIn(path, recursive)
+		if err != nil {
+			return nil, badInput(err)
+		}
+		files = append(files, found...)
+	}
+	reader := dump.NewReader()
+	for _, path := range files {
+		if err := a.readFile(reader, path); err != nil {
+			return nil, badInput(fmt.Errorf("%s: %w", describeFile(path), err))
+		}
+	}
+	s, warnings, err := reader.Snapshot()
+	if err != nil {
+		return nil, badInput(fmt.Errorf("%s: %w", describeFile(text.SomeOf(paths)), err))
+	}
+	for _, warning := range warnings {
+		a.note("warning: " + warning)
+	}
+	return s, nil
+}
+
+func describeFile(path string) string {
+	if path == "-" {
+		return "standard input"
+	}
+	return path
+}
+
+// filesIn returns a folder's files with the endings that kubectl takes, or else the path itself.
+func filesIn(root string, recursive bool) (files []string, err error) {
+	if root == "-" {
+		return []string{root}, nil
+	}
+	info, err := os.Stat(root)
+	if err != nil || !info.IsDir() {
+		return []string{root}, err
+	}
+	err = fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && !recursive:
+			return fs.SkipDir
+		case !entry.IsDir() && slices.Contains([]string{".json", ".yaml", ".yml"}, strings.ToLower(filepath.Ext(path))):
+			files = append(files, filepath.Join(root, path))
+		}
+		return nil
+	})
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("folder %s has no .json, .yaml or .yml file", root)
+	}
+	return files, err
+}
+
+func (a *app) readFile(reader *dump.Reader, path string) error {
+	if path == "-" {
+		return readStream(reader, a.in)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	switch info, err := file.Stat(); {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return readStream(reader, file)
+	case info.Size() > dump.MaxFileBytes:
+		return dump.ErrTooLarge
+	}
+	return reader.Add(file)
+}
+
+// readStream copies a pipe to a file first. One that is too long is then refused in seconds, and not after minutes of parsing.
+func readStream(reader *dump.Reader, in io.Reader) error {
+	const smallEnough = 16 << 20
+	var start bytes.Buffer
+	if _, err := io.CopyN(&start, in, smallEnough); errors.Is(err, io.EOF) {
+		return reader.Add(&start)
+	} else if err != nil {
+		return err
+	}
+	copied, err := os.CreateTemp("", "failback-")
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(copied.Name()) // Where an open file can be removed, not even a kill leaves it behind.
+	defer func() { _, _ = copied.Close(), os.Remove(copied.Name()) }()
+	size, err := io.Copy(copied, io.LimitReader(io.MultiReader(&start, in), dump.MaxFileBytes+1))
+	switch {
+	case err != nil:
+		return err
+	case size > dump.MaxFileBytes:
+		return dump.ErrTooLarge
+	}
+	return reader.Add(io.NewSectionReader(copied, 0, size))
+}

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"vmfailback.io/failback/jobs/kube/dump"
+)
+
+func TestFilesAndFoldersAreReadTogether(t *testing.T) {
+	site, err := os.ReadFile("testdata/site.yaml")
+	require.NoError(t, err)
+	half, dir := strings.Index(string(site), "---\napiVersion: kubevirt.io"), t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "vms"), 0o700))
+	for name, text := range map[string][]byte{"nodes.yml": site[:half], "vms/all.YAML": site[half:], "notes.txt": []byte("not an object")} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), text, 0o600))
+	}
+	for _, files := range []string{"-f DIR/nodes.yml -f DIR/vms/all.YAML", "-f DIR -f DIR/vms", "-R -f DIR"} {
+		code, out, errOut := invoke(t, "failback plan "+strings.ReplaceAll(files, "DIR", dir))
+		require.Zero(t, code, errOut)
+		assertGolden(t, "plan.txt", out)
+	}
+	_, out, _ := invoke(t, "failback plan -f "+dir)
+	assert.NotContains(t, out, "db", "a folder within it is read only with -R")
+}
+
+type endless struct{}
+
+func (endless) Read(into []byte) (int, error) { return len(into), nil }
+
+func TestAPipeThatNeverEndsIsRefused(t *testing.T) {
+	assert.ErrorIs(t, readStream(dump.NewReader(), endless{}), dump.ErrTooLarge)
+}

@@ -1,0 +1,74 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+func (k checker) window(context.Context) Result {
+	switch {
+	case k.s.Settings.Window.Text == "":
+		return ok("there is none, so moves may start at any time")
+	case !k.s.Settings.ScheduleMeetsWindow(k.s.TakenAt):
+		return warn("the schedule never runs inside the window, so no VM comes home by itself", "Change schedule or window.")
+	}
+	return ok("the next one opens at " + k.s.Settings.NextWindow(k.s.TakenAt).Format(time.RFC3339))
+}
+
+func (k checker) namespaces(context.Context) Result {
+	missing := slices.DeleteFunc(slices.Clone(k.s.Settings.Namespaces), func(name string) bool { return name == "*" || k.s.Namespaces[name] != nil })
+	if len(missing) > 0 {
+		return warn("the setting namespaces names some that do not exist: "+text.SomeOf(missing), "Mend the spelling, or create them.")
+	}
+	return ok(fmt.Sprintf("%d are in scope", len(k.s.Scope())))
+}
+
+func (k checker) annotations(context.Context) Result {
+	var found []string
+	note := func(meta metav1.ObjectMeta, template *virtv1.VirtualMachineInstanceTemplateSpec) {
+		for _, mistake := range stamp.ObjectOf(meta, template).Mistakes() {
+			if k.s.InScope(meta.Namespace) {
+				found = append(found, fmt.Sprintf("%s: %s", snapshot.NameOf(&meta), mistake))
+			}
+		}
+	}
+	for _, vm := range k.s.VMs {
+		note(vm.ObjectMeta, vm.Spec.Template)
+	}
+	for _, set := range k.s.VMIRSs {
+		note(set.ObjectMeta, set.Spec.Template)
+	}
+	for _, vmi := range k.s.VMIs {
+		note(vmi.ObjectMeta, nil)
+	}
+	if len(found) > 0 {
+		slices.Sort(found)
+		return warn(text.SomeOf(slices.Compact(found)), "Mend each.")
+	}
+	return ok("no VM has a mistyped or misplaced key")
+}
+
+func (k checker) spareRoom(context.Context) Result {
+	var tight []string
+	drainer := plan.NewDrainer(k.s, k.s.TakenAt, nil)
+	for _, node := range slices.Sorted(maps.Keys(k.s.Nodes)) {
+		if slices.ContainsFunc(drainer.Drain(node), func(vm plan.Drained) bool { return vm.Outcome == plan.NoRoom }) {
+			tight = append(tight, node)
+		}
+	}
+	if len(tight) > 0 {
+		return warn("the VMs of these nodes could not all be placed elsewhere: "+text.SomeOf(tight), "`failback plan --drain NODE` names the VMs.")
+	}
+	return ok("every node's VMs could be placed elsewhere")
+}

@@ -1,0 +1,35 @@
+package report
+
+import (
+	"slices"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// Story is what `failback status VM` tells.
+type Story struct {
+	snapshot.Placement
+	// Away is nil unless it is.
+	Away *plan.Skip `json:"away,omitempty"`
+	// Moves holds those that are still on record, oldest first.
+	Moves []state.Outcome `json:"moves"`
+}
+
+// StoryOf picks one VM out of a status.
+func StoryOf(s *snapshot.Snapshot, away []plan.Skip, place snapshot.Placement) Story {
+	story := Story{Placement: place, Moves: []state.Outcome{}}
+	if at := slices.IndexFunc(away, func(row plan.Skip) bool { return row.Namespace == place.Namespace && row.Name == place.Name }); at >= 0 {
+		story.Away = &away[at]
+	}
+	for _, run := range s.State.Runs {
+		for _, move := range run.Outcomes {
+			// A restart gives a replica a new name.
+			if move.Namespace == place.Namespace && (move.Name == place.Name || move.Owner != "" && move.Owner == place.Owner.Name) {
+				story.Moves = append(story.Moves, move)
+			}
+		}
+	}
+	return story
+}
