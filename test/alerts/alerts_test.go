@@ -52,7 +52,8 @@ func alertNames(t *testing.T) (names []string) {
 }
 
 func TestAlertsFireAsTheCasesSay(t *testing.T) {
-	promtool, err := lab.Promtool(t.Context(), os.Stderr)
+	programs, err := lab.Prometheus(t.Context(), os.Stderr)
+	promtool := filepath.Join(programs, "promtool")
 	require.NoError(t, err)
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "rules.yaml"), ruleFile(t), 0o600))
