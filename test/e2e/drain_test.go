@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+	"pgregory.net/rapid"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab"
+)
+
+// drainCases draws guests of two sizes. The large are alike, since a drain evicts all at once: which of them finds no room is chance.
+var drainCases = rapid.Custom(func(t *rapid.T) (guests []*fixture.Guest) {
+	strategies := []virtv1.EvictionStrategy{virtv1.EvictionStrategyNone, virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyLiveMigrateIfPossible, virtv1.EvictionStrategyExternal}
+	for i := range 7 {
+		guest := rapid.SampledFrom([]func(string) *fixture.Guest{fixture.VM, fixture.VM, fixture.VMIRS, fixture.VMI}).Draw(t, "")(fmt.Sprint("small", i))
+		guest.RunStrategy(rapid.SampledFrom([]virtv1.VirtualMachineRunStrategy{virtv1.RunStrategyAlways, virtv1.RunStrategyRerunOnFailure, virtv1.RunStrategyManual}).Draw(t, ""))
+		guest.Eviction(rapid.SampledFrom(strategies).Draw(t, ""))
+		if rapid.Bool().Draw(t, "") {
+			guest.Bridged()
+		}
+		if rapid.IntRange(0, 5).Draw(t, "") == 5 {
+			guest.Template.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "b"}
+		}
+		guests = append(guests, guest)
+	}
+	for i := range 3 {
+		guests = append(guests, fixture.VM(fmt.Sprint("large", i)).Memory("15Gi"))
+	}
+	return guests
+})
+
+// drainOutcome reads what a drain has done to a guest so far off the cluster, or returns "" while that is open.
+func (s *site) drainOutcome(name string, before types.UID, vmis []virtv1.VirtualMachineInstance) plan.DrainOutcome {
+	unschedulable := slices.ContainsFunc(s.pods(), func(pod corev1.Pod) bool {
+		return pod.Labels["app"] == name && len(pod.Status.Conditions) > 0 && pod.Status.Conditions[0].Reason == corev1.PodReasonUnschedulable
+	})
+	live := slices.DeleteFunc(slices.Clone(vmis), func(vmi virtv1.VirtualMachineInstance) bool { return vmi.Labels["app"] != name || vmi.IsFinal() })
+	switch {
+	case unschedulable:
+		return plan.NoRoom
+	case len(live) == 0:
+		return plan.Stops
+	case len(live) > 1 || !live[0].IsRunning():
+		return ""
+	case live[0].UID != before:
+		return plan.Restarts
+	case live[0].Status.NodeName != "b":
+		return plan.Migrates
+	}
+	return plan.Blocks
+}
+
+func TestAPlannedDrainAgreesWithARealOne(t *testing.T) {
+	s, seen := newSite(t), sets.New[plan.DrainOutcome]()
+	for seed := range 3 {
+		s.away(drainCases.Example(seed)...)
+		s.create(fixture.Pod("big-a", "a", "38Gi"), fixture.Pod("big-c", "c", "38Gi"))
+		var planned plan.Plan
+		s.must(json.Unmarshal([]byte(s.cli("plan", "--drain", "b", "-o", "json")), &planned))
+		want, before := map[string][]plan.DrainOutcome{}, map[string]types.UID{}
+		for _, vm := range planned.Drain {
+			vmi := s.vmi(vm.Name)
+			group := groupOf(vmi.Labels["app"])
+			want[group], before[vmi.Labels["app"]] = slices.Sorted(slices.Values(append(want[group], vm.Outcome))), vmi.UID
+			seen.Insert(vm.Outcome)
+		}
+		require.Len(t, before, 10)
+
+		ctx, stop := context.WithCancel(s.ctx)
+		var draining sync.WaitGroup
+		var drained atomic.Bool
+		draining.Go(func() { drained.Store(s.Drain(ctx, "b") == nil) }) // With a VM that blocks, it never ends.
+		got := map[string][]plan.DrainOutcome{}
+		_ = lab.Until(s.ctx, "the drain has come to rest", func() (bool, error) {
+			var vmis virtv1.VirtualMachineInstanceList
+			s.must(s.Client.List(s.ctx, &vmis))
+			clear(got)
+			for name, uid := range before {
+				got[groupOf(name)] = slices.Sorted(slices.Values(append(got[groupOf(name)], s.drainOutcome(name, uid, vmis.Items))))
+			}
+			// A guest that has yet to be evicted looks like one that blocks. kubectl asks again after five seconds.
+			askedAgain := len(s.Sim.Journal().Evictions) > len(before)
+			return (askedAgain || drained.Load()) && assert.ObjectsAreEqual(want, got), nil
+		})
+		stop()
+		draining.Wait()
+		require.Equal(t, want, got, "seed %d", seed)
+		s.must(errors.Join(s.RemoveGuests(s.ctx), s.Cordon(s.ctx, "b", false)))
+	}
+	assert.Len(t, seen, 5, "every outcome occurs")
+}
+
+func groupOf(name string) string {
+	if strings.HasPrefix(name, "large") {
+		return "large"
+	}
+	return name
+}
