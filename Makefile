@@ -56,7 +56,7 @@ fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
 bench: ## Measure failback beside its peers; ROWS=a,b picks rows, and BESIDE=DIR adds another source tree's build
 	@go run ./test/bench -rows '$(ROWS)' -beside '$(BESIDE)'
 
-demo: ## Lose a node in the lab, and watch its VMs come home
+demo: ## Watch plain VMs come home after a patch round and a power cut, in the lab
 	@$(lab) demo
 
 lab-up: ## Start a lab with failback installed, and print its KUBECONFIG

@@ -21,14 +21,21 @@ import (
 	"vmfailback.io/failback/test/lab/sim"
 )
 
-func TestTheDemosStoryAndOneJobPerBoot(t *testing.T) {
+func TestTheDemosStory(t *testing.T) {
 	s := emptySite(t, lab.Options{})
 	s.must(s.Story(s.ctx, io.Discard))
-	first := s.job().UID
+}
+
+func TestOneJobPerBoot(t *testing.T) {
+	s := newSite(t)
+	s.away(fixture.VM("db"), restartable("cam").Annotate(names.Method, "migrate"))
+	s.reboot("a")
 	s.serveAll()
+	require.Equal(t, lab.Places{"db": "a", "cam": "b"}, s.places())
+	first := s.job().UID
 
 	// cam could move now, but the boot has been served.
-	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=migrate-or-restart")
+	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=migrate-or-restart", "--overwrite")
 	s.serve()
 	assert.Equal(t, first, s.job().UID)
 	assert.Contains(t, s.why("cam"), "NoReturnOwed")
