@@ -163,4 +163,8 @@ func arrive(vmi *instance) {
 	vmi.Status.NodeName, vmi.Status.EvacuationNodeName = state.TargetNode, ""
 	vmi.Labels[virtv1.NodeNameLabel] = state.TargetNode
 	delete(vmi.Labels, virtv1.MigrationTargetNodeNameLabel)
+	// virt-controller keeps a migration Running until the target has plugged in the CPUs and memory that were waiting.
+	vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, func(c condition) bool {
+		return c.Type == virtv1.VirtualMachineInstanceVCPUChange || c.Type == virtv1.VirtualMachineInstanceMemoryChange
+	})
 }
