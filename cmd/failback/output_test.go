@@ -68,16 +68,8 @@ func TestWhatTheCommandsPrint(t *testing.T) {
 		"status-cam.txt":   func(a *app) error { return a.showStatus(s, statusFlags{}, []string{"cam"}) },
 		"status-db.txt":    func(a *app) error { return a.showStatus(s, statusFlags{}, []string{"vm/db"}) },
 		"status-homes.txt": func(a *app) error { return a.showStatus(s, statusFlags{homes: true}, nil) },
-		"status-watch.txt": func(a *app) error {
-			newScreen(a.out).show(statusLines(report.StatusOf(s, s.TakenAt), s))
-			return nil
-		},
-		"history.txt":     func(a *app) error { return a.showHistory(s, outputTable, nil) },
-		"history-run.txt": func(a *app) error { return a.showHistory(s, outputTable, []string{"failback-descheduler-x7k2p"}) },
-		"wait.txt": func(a *app) error {
-			assert.Error(t, a.endWait(s, report.OutlookOf(s, "a", s.TakenAt, s.TakenAt), time.Hour))
-			return nil
-		},
+		"history.txt":      func(a *app) error { return a.showHistory(s, outputTable, nil) },
+		"history-run.txt":  func(a *app) error { return a.showHistory(s, outputTable, []string{"failback-descheduler-x7k2p"}) },
 	} {
 		var out strings.Builder
 		a := &app{out: &out}
@@ -85,6 +77,12 @@ func TestWhatTheCommandsPrint(t *testing.T) {
 		require.NoError(t, show(a), golden)
 		assertGolden(t, golden, out.String())
 	}
+
+	var watched, waited strings.Builder
+	newScreen(&watched).show(statusLines(report.StatusOf(s, s.TakenAt), s))
+	assertGolden(t, "status-watch.txt", watched.String())
+	assert.Error(t, (&app{out: &waited}).endWait(s, report.OutlookOf(s, "a", s.TakenAt, s.TakenAt), time.Hour))
+	assertGolden(t, "wait.txt", waited.String())
 }
 
 func TestTheManualShowsRealOutput(t *testing.T) {

@@ -98,7 +98,7 @@ func (a *app) watchStatus(ctx context.Context, c *kube.Client, f statusFlags, ar
 		}
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how a watch ends.
 		case err != nil && first:
 			return err
 		case err != nil:

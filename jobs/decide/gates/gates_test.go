@@ -43,9 +43,9 @@ func newSite() site {
 }
 
 // waitFor names a DaemonSet in readyDaemonSets, whose pod has been ready since the given time.
-func (s site) waitFor(namespace string, since time.Time) *appsv1.DaemonSet {
+func (s site) waitFor(since time.Time) *appsv1.DaemonSet {
 	pod := fixture.Pod("csi", "a", "1Mi")
-	pod.Namespace, pod.Status = namespace, fixture.RunningStatus(pod, since, true)
+	pod.Namespace, pod.Status = "rook", fixture.RunningStatus(pod, since, true)
 	daemons := &appsv1.DaemonSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
 	s.Add(pod, daemons, fixture.Config("readyDaemonSets", namespace+"/csi"))
 	return s.DaemonSets[snapshot.NameOf(daemons)]
@@ -89,14 +89,14 @@ func TestGates(t *testing.T) {
 		"no Longhorn Node":         {func(s site) { clear(s.LonghornNodes) }, "Longhorn", "no Node object"},
 		"its Node is not Ready":    {func(s site) { s.LonghornNodes["a"].Status.Conditions[1].Status = "False" }, "Longhorn", "Node is not Ready"},
 
-		"a DaemonSet that is waited for is up": {given: func(s site) { s.waitFor("rook", booted) }},
-		"its pod is stale":                     {func(s site) { s.waitFor("rook", fixture.Yesterday) }, gates.DaemonSet, "rook/csi has a pod whose status is stale"},
+		"a DaemonSet that is waited for is up": {given: func(s site) { s.waitFor(booted) }},
+		"its pod is stale":                     {func(s site) { s.waitFor(fixture.Yesterday) }, gates.DaemonSet, "rook/csi has a pod whose status is stale"},
 		"it keeps off the node": {given: func(s site) {
-			s.waitFor("rook", fixture.Yesterday).Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
+			s.waitFor(fixture.Yesterday).Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
 		}},
 		"it does not exist": {func(s site) { s.Add(fixture.Config("readyDaemonSets", "rook/typo")) }, gates.DaemonSet, "no DaemonSet rook/typo"},
 		"it was not read": {func(s site) {
-			s.waitFor("rook", booted)
+			s.waitFor(booted)
 			s.Parts.DaemonSets = snapshot.Failed("forbidden")
 		}, gates.DaemonSet, "forbidden"},
 
