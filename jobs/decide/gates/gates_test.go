@@ -47,7 +47,7 @@ func (s site) waitFor(since time.Time) *appsv1.DaemonSet {
 	pod := fixture.Pod("csi", "a", "1Mi")
 	pod.Namespace, pod.Status = "rook", fixture.RunningStatus(pod, since, true)
 	daemons := &appsv1.DaemonSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}}}
-	s.Add(pod, daemons, fixture.Config("readyDaemonSets", namespace+"/csi"))
+	s.Add(pod, daemons, fixture.Config("readyDaemonSets", pod.Namespace+"/csi"))
 	return s.DaemonSets[snapshot.NameOf(daemons)]
 }
 
