@@ -73,6 +73,9 @@ func predictCases(name string, realKubeVirt bool) *rapid.Generator[predictCase] 
 		case "memory hotplug":
 			if !restarts {
 				spec.Domain.Resources, spec.Domain.Memory = virtv1.ResourceRequirements{}, &virtv1.Memory{Guest: new(resource.MustParse("1Gi"))}
+				if rapid.Bool().Draw(t, "") {
+					spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
+				}
 				c.liveEdit = `{"domain":{"memory":{"guest":"3Gi"}}}`
 			}
 		}

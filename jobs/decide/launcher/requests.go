@@ -36,8 +36,8 @@ func requests(s *snapshot.Snapshot, w *snapshot.Workload, spec *virtv1.VirtualMa
 			fit.AddTo(total, corev1.ResourceList{name: quantity})
 		}
 	}
-	grownBy := max(0, guestMemory(&spec.Domain)-guestMemory(started))
-	if overhead := grownBy/pageTableFactor + max(0, vCPUs(&spec.Domain)-vCPUs(started))*overheadPerCPU; overhead > 0 {
+	overhead := max(0, pageTables(&spec.Domain)-pageTables(started)) + max(0, vCPUs(&spec.Domain)-vCPUs(started))*overheadPerCPU
+	if overhead > 0 {
 		fit.AddTo(total, corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(overhead, resource.BinarySI)})
 	}
 	if total.Cpu().IsZero() {
@@ -68,6 +68,11 @@ func asStarted(vmi *virtv1.VirtualMachineInstance) *virtv1.DomainSpec {
 	}
 	memory.Guest, domain.Memory = now, &memory
 	return &domain
+}
+
+// pageTables follows the stated request, in whole kilobytes. KubeVirt counts none for a guest that states no request.
+func pageTables(domain *virtv1.DomainSpec) int64 {
+	return domain.Resources.Requests.Memory().ScaledValue(resource.Kilo) * 1000 / pageTableFactor
 }
 
 func guestMemory(domain *virtv1.DomainSpec) int64 {
