@@ -1,0 +1,63 @@
+// Package ext reads an ext2, ext3 or ext4 filesystem, and runs e2fsprogs on it.
+package ext
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"slices"
+
+	"vmfailback.io/failback/jobs/disk/device"
+	"vmfailback.io/failback/jobs/disk/layout"
+	"vmfailback.io/failback/jobs/disk/size"
+)
+
+// Visits changes when a filesystem is mounted or repaired. resize2fs leaves it alone.
+type Visits struct {
+	MountedAt, CheckedAt uint32
+	Mounts               uint16
+}
+
+// Superblock holds what a plan needs of a filesystem. Its figures may be stale while it is mounted.
+type Superblock struct {
+	Size, Used, BlockSize int64
+	// Unclean says that it is mounted, or that it was when the power went.
+	Unclean bool
+	Visits  Visits
+}
+
+// Probe says what a partition holds. It ignores the superblock's checksum, which a power cut can tear.
+func Probe(partition io.ReaderAt) (layout.Format, Superblock, error) {
+	head, err := device.Read(partition, layout.Extent{Size: 256 * size.KiB})
+	if err != nil && !errors.Is(err, io.EOF) {
+		return layout.Unknown, Superblock{}, err
+	}
+	if hasUberblock(head[128*size.KiB:]) { // ZFS leaves an old ext superblock in place, so it goes first.
+		return layout.ZFS, Superblock{}, nil
+	}
+	raw := head[1024:2048]
+	word := func(at int) uint32 { return binary.LittleEndian.Uint32(raw[at:]) }
+	const magic, needsRecovery, has64Bits, largestLogBlockSize = 0xef53, 0x4, 0x80, 6
+	if uint16(word(0x38)) != magic || word(0x18) > largestLogBlockSize {
+		return layout.Unknown, Superblock{}, nil
+	}
+	blocks, free, features := int64(word(0x04)), int64(word(0x0c)), word(0x60)
+	if features&has64Bits != 0 {
+		blocks, free = blocks|int64(uint8(word(0x150)))<<32, free|int64(uint8(word(0x158)))<<32
+	}
+	blockSize := size.KiB << word(0x18)
+	return layout.Ext, Superblock{
+		Size: blocks * blockSize, Used: (blocks - free) * blockSize, BlockSize: blockSize, Unclean: features&needsRecovery != 0,
+		Visits: Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
+	}, nil
+}
+
+func hasUberblock(ring []byte) bool {
+	const magic = 0x00bab10c
+	for slot := range slices.Chunk(ring, 1024) {
+		if binary.LittleEndian.Uint64(slot) == magic || binary.BigEndian.Uint64(slot) == magic {
+			return true
+		}
+	}
+	return false
+}
