@@ -1,0 +1,118 @@
+package identity
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+// Paths say where the data filesystem is mounted, and where on CONFIG the backup and the flag go.
+type Paths struct{ Persist, Backup, Flag string }
+
+// Validate refuses a backup folder that holds more than a backup, because it will be removed.
+func (p Paths) Validate() error {
+	backup, err := filepath.Abs(p.Backup)
+	for _, other := range []string{p.Flag, p.Persist} {
+		absolute, absErr := filepath.Abs(other)
+		inside, relErr := filepath.Rel(backup, absolute)
+		if err := errors.Join(err, absErr, relErr); err != nil {
+			return err
+		}
+		if filepath.IsLocal(inside) {
+			return fmt.Errorf("the backup folder %s is removed in the end, and %s is in it; name a folder of its own", p.Backup, other)
+		}
+	}
+	return nil
+}
+
+// Arm copies the identity files, unless the value is GrowOnly, and then sets the flag. It returns how many it copied.
+// A backup that the flag already vouches for is kept: it may be the only sound copy.
+func (p Paths) Arm(value string) (copied int, err error) {
+	before, err := ReadFlag(p.Flag)
+	if err != nil {
+		return 0, err
+	}
+	_, manifestErr := os.Stat(filepath.Join(p.Backup, manifestName))
+	if vouchedFor := before != "" && manifestErr == nil; !vouchedFor {
+		if copied, err = p.backUp(value); err != nil {
+			return 0, errors.Join(err, remove(p.Backup))
+		}
+	}
+	return copied, replace(p.Flag, []byte(value+"\n"), 0o644)
+}
+
+func (p Paths) backUp(value string) (int, error) {
+	if err := remove(p.Backup); err != nil || value == GrowOnly {
+		return 0, err
+	}
+	sizes, err := p.listFiles()
+	if err != nil {
+		return 0, err
+	}
+	var config syscall.Statfs_t
+	if err := errors.Join(makeFolder(p.Backup), syscall.Statfs(p.Backup, &config)); err != nil {
+		return 0, err
+	}
+	clusterSize := int64(config.Bsize) //nolint:unconvert // Its type depends on the architecture.
+	if err := CheckRoom(sizes, int64(config.Bavail)*clusterSize, clusterSize); err != nil {
+		return 0, err
+	}
+	var manifest []byte
+	for _, name := range slices.Sorted(maps.Keys(sizes)) {
+		content, err := os.ReadFile(filepath.Join(p.Persist, name))
+		if err != nil {
+			return 0, err
+		}
+		if err := replace(filepath.Join(p.Backup, name), content, 0o600); err != nil {
+			return 0, err
+		}
+		manifest = fmt.Appendf(manifest, "%s  %s\n", digestOf(content), name)
+	}
+	return len(sizes), replace(filepath.Join(p.Backup, manifestName), manifest, 0o600)
+}
+
+// listFiles returns the size of each identity file.
+func (p Paths) listFiles() (map[string]int64, error) {
+	if _, err := os.Stat(p.Persist); err != nil {
+		return nil, fmt.Errorf("%w; name the mounted data filesystem with --persist", err)
+	}
+	persist, sizes := os.DirFS(p.Persist), map[string]int64{}
+	for _, pattern := range slices.Concat(writtenOnce, rewritten) {
+		names, _ := fs.Glob(persist, pattern) // The patterns are well formed.
+		for _, name := range names {
+			info, err := fs.Stat(persist, name)
+			if err != nil {
+				return nil, err
+			}
+			if info.Mode().IsRegular() {
+				sizes[name] = info.Size()
+			}
+		}
+	}
+	return sizes, nil
+}
+
+// Disarm removes the flag, and then the backup.
+func (p Paths) Disarm() error {
+	if err := remove(p.Flag); err != nil {
+		return err
+	}
+	return p.Clean()
+}
+
+// Clean removes what a conversion has left on CONFIG, where any extra file keeps the TPM from unsealing the vault's key.
+func (p Paths) Clean() error {
+	flag, err := ReadFlag(p.Flag)
+	if err != nil {
+		return err
+	}
+	if flag != "" {
+		return fmt.Errorf("%s is still set, so the backup is still needed; run `restore --cleanup`", p.Flag)
+	}
+	return errors.Join(remove(p.Backup), remove(p.Flag), remove(draftOf(p.Flag)))
+}
