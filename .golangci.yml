@@ -63,6 +63,12 @@ linters:
           list-mode: lax
           allow: [vmfailback.io/failback/jobs/]
           deny: *upward
+        disk:
+          files: ["**/jobs/disk/**", "**/cmd/storage-resizer/**", "!$test"]
+          list-mode: lax
+          allow: [vmfailback.io/failback/jobs/disk]
+          deny:
+          - {pkg: vmfailback.io/, desc: the disk tool shares no code with the rest}
         commands:
           files: ["**/cmd/failback/**", "**/cmd/descheduler/**", "!$test"]
           list-mode: lax

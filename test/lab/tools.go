@@ -62,7 +62,7 @@ func Prepare(ctx context.Context, progress io.Writer) (*Tools, error) {
 	}
 	t.Bin = filepath.Join(t.Cache, "failback-"+digest([]byte(t.Root)))
 	t.say("Compiling failback (a few minutes the first time)")
-	return t, t.Go(ctx, t.Root, "build", "-ldflags=-s -w", "-o", t.Bin+"/", "./cmd/...")
+	return t, t.Go(ctx, t.Root, "build", "-ldflags=-s -w", "-o", t.Bin+"/", "./cmd/failback", "./cmd/descheduler")
 }
 
 // Lock takes a file lock, which ends with the process at the latest.
