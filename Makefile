@@ -16,17 +16,18 @@ LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION))
 FUZZTIME ?= 30s
 SEEDS ?= 10000
+CUTS ?= 2000
 
 upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test unit race soak fuzz bench demo lab-up lab-down image deploy dist clean
+.PHONY: help build lint test unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-build: ## Build failback, kubectl-failback and descheduler into bin/
+build: ## Build failback, kubectl-failback, descheduler and, on Linux, storage-resizer into bin/
 	go build -ldflags '$(ldflags)' -o bin/ ./cmd/...
 	ln -sf failback bin/kubectl-failback
 
@@ -35,8 +36,8 @@ lint: ## Run go vet and golangci-lint on both modules
 	$(GOLANGCI_LINT) run
 	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
 
-test: unit ## Run the unit tests, then the alerts in promtool, then the tests in the lab
-	go test -count=1 -timeout=30m ./test/alerts
+test: unit ## Run the unit tests, then those of the disk tool and the alerts, then those in the lab
+	go test -count=1 -timeout=30m ./test/disk/... ./test/alerts
 	@$(lab) prepare
 	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
 
@@ -46,8 +47,9 @@ unit: ## Run the tests that need no cluster, and the simulator
 race: ## Run the unit tests with the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./cmd/... ./jobs/... ./webhook/...
 
-soak: ## Run the simulator for SEEDS seeds
+soak: ## Run the simulator for SEEDS seeds, and cut the power to the disk tool CUTS times
 	go test -count=1 -timeout=0 ./test/simulator -seeds $(SEEDS)
+	go test -count=1 -timeout=0 -v -run '^TestPowerCuts$$' ./test/disk/... -cuts $(CUTS)
 
 fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' jobs webhook | while IFS=': ' read -r file _ name; do \
@@ -55,6 +57,9 @@ fuzz: ## Fuzz each parser and the admission handlers for FUZZTIME
 
 bench: ## Measure failback beside its peers; ROWS=a,b picks rows, and BESIDE=DIR adds another source tree's build
 	@go run ./test/bench -rows '$(ROWS)' -beside '$(BESIDE)'
+
+bench-disk: ## Time the disk tool's shrink beside plain resize2fs
+	go test -run '^$$' -bench . -benchtime 5x -timeout=0 ./test/disk/...
 
 demo: ## Watch plain VMs come home after a patch round and a power cut, in the lab
 	@$(lab) demo
@@ -67,7 +72,7 @@ lab-down: ## Stop that lab
 
 image: ## Build IMAGE for ARCHES as dist/failback-image.tar, with docker, podman or buildah
 	@test -n '$(BUILDER)' || { echo 'make image needs a running docker, podman or buildah' >&2; exit 1; }
-	for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch go build -ldflags '$(ldflags)' -o dist/image/linux-$$arch/ ./cmd/... || exit; done
+	for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch go build -ldflags '$(ldflags)' -o dist/image/linux-$$arch/ ./cmd/failback ./cmd/descheduler || exit; done
 	sh cmd/image.sh '$(BUILDER)' '$(IMAGE)' '$(ARCHES)' dist/image dist/failback-image.tar
 	rm -r dist/image
 
@@ -77,13 +82,16 @@ render = $(KUBECTL) kustomize kustomize/overlays/$(1) | sed 's|image: $(DEFAULT_
 deploy: ## Install OVERLAY with IMAGE on the current cluster
 	$(call render,$(OVERLAY)) | $(KUBECTL) apply -f -
 
-dist: ## Write the CLI archives, an install.yaml for each overlay, and checksums into dist/
+dist: ## Write the archives of the CLI and the disk tool, an install.yaml for each overlay, and checksums into dist/
 	@command -v $(KUBECTL) >/dev/null || { echo 'make dist needs kubectl; set KUBECTL if it is not on PATH' >&2; exit 1; }
-	rm -rf dist/cli dist/failback_* && mkdir -p dist
+	rm -rf dist/cli dist/failback_* dist/storage-resizer_* && mkdir -p dist
 	for platform in $(CLI_PLATFORMS); do \
 		export GOOS=$${platform%-*} GOARCH=$${platform#*-}; exe=$$(go env GOEXE); \
 		go build -ldflags '$(ldflags)' -o dist/cli/ ./cmd/failback && ln dist/cli/failback$$exe dist/cli/kubectl-failback$$exe && \
 		tar -czf dist/failback_$(VERSION)_$${GOOS}_$$GOARCH.tar.gz -C dist/cli failback$$exe kubectl-failback$$exe && rm -r dist/cli || exit; done
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch go build -ldflags '$(ldflags)' -o dist/cli/ ./cmd/storage-resizer && \
+		tar -czf dist/storage-resizer_$(VERSION)_linux_$$arch.tar.gz -C dist/cli storage-resizer && rm -r dist/cli || exit; done
 	for overlay in $(notdir $(wildcard kustomize/overlays/*)); do \
 		mkdir -p dist/$$overlay && $(call render,$$overlay) > dist/$$overlay/install.yaml && test -s dist/$$overlay/install.yaml || exit; done
 	cd dist && $$(command -v sha256sum || echo shasum -a 256) $$(ls *.tar* */install.yaml) > checksums.txt
