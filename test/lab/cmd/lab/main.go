@@ -53,6 +53,5 @@ func demo(ctx context.Context) error {
 	if err := l.Story(ctx, os.Stdout); err != nil {
 		return errors.Join(errors.New("the demo failed"), err)
 	}
-	fmt.Println("\nDone: one VM came home by live migration, one by restart, and one stayed, with its reason.")
 	return nil
 }
