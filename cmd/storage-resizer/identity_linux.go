@@ -42,11 +42,15 @@ func (a *app) backup() error {
 		return usageError{fmt.Errorf("--target: %w", err)}
 	}
 	value := cmp.Or(strings.TrimSpace(*target), identity.GrowOnly)
-	copied, err := p.Arm(value)
-	if err == nil {
-		a.note("Identity files copied: %d. %s now says %s.", copied, p.Flag, value)
+	files, err := p.Arm(value)
+	if err != nil {
+		return err
 	}
-	return err
+	if files == 0 && !*growOnly {
+		a.note("warning: %s has no identity files; if it is not mounted, mount it and run this again", p.Persist)
+	}
+	a.note("Identity files in the backup: %d. %s now says %s.", files, p.Flag, value)
+	return nil
 }
 
 func (a *app) restore() error {

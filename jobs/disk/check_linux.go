@@ -36,7 +36,7 @@ func (d *Disk) Check() (Findings, error) {
 	case f.Class != layout.Shrink:
 		return f, nil
 	}
-	s, err := d.newShrink(f.Figures.Target)
+	s, err := d.newShrink(f.Figures.Target, f.Figures.MostUsed())
 	if err == nil && s.superblock.Unclean {
 		f.Warnings = append(f.Warnings, d.PersistLabel+" is mounted, or was not cleanly unmounted, so its figures may be stale and e2fsck has not seen it")
 	} else if err == nil {

@@ -93,7 +93,7 @@ func (d *Disk) Convert() error {
 		if err := d.probeClaim(mustBeIdle(plan.Builds)...); err != nil {
 			return err
 		}
-		if err := d.Shrink(plan.Figures.Target); err != nil || d.DryRun {
+		if err := d.shrinkTo(plan.Figures.Target, plan.Figures.MostUsed()); err != nil || d.DryRun {
 			return err
 		}
 	}

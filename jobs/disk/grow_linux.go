@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"vmfailback.io/failback/jobs/disk/device"
 	"vmfailback.io/failback/jobs/disk/fat"
 	"vmfailback.io/failback/jobs/disk/journal"
 	"vmfailback.io/failback/jobs/disk/layout"
 	"vmfailback.io/failback/jobs/disk/size"
-	"vmfailback.io/failback/jobs/disk/table"
 )
 
 // Grow builds the partitions that are small or missing in free space, and switches to them in one write of the GPT.
@@ -53,13 +51,6 @@ func (d *Disk) Grow() error {
 	}
 	if err := d.buildAll(builds); err != nil {
 		return err
-	}
-	fresh, err := table.Read(d.device, d.SectorSize)
-	if err != nil {
-		return err
-	}
-	if !slices.Equal(fresh.Partitions, d.table.Partitions) {
-		return errors.New("something else has changed the partition table meanwhile, so the old partitions stay in use; run this again")
 	}
 	d.say("Switching to the new partitions")
 	if err := d.table.Write(after); err != nil {

@@ -23,11 +23,11 @@ func (d *Disk) Recover() error {
 	return nil
 }
 
-// Discard drops the journal of a shrink without rolling back. It is the way out if the filesystem has been used since.
+// Discard drops the journal without rolling back. It is the way out if the filesystem has been used since.
 func (d *Disk) Discard() error {
 	data := d.table.Labelled(d.PersistLabel)
-	if data == nil {
-		return nil
+	if err := journal.InTail(d.table.Table).Clear(d.device); err != nil || data == nil {
+		return err
 	}
 	release, err := d.kernel.Claim(data.Extent)
 	if err != nil {

@@ -18,17 +18,21 @@ type shrink struct {
 	ext.Filesystem
 	superblock ext.Superblock
 	after      layout.Partition
+	// mostUsed is how much the filesystem may hold.
+	mostUsed int64
 	// guard is nil if the filesystem is small enough already. toMove is how much of it lies beyond the cut.
 	guard  *undo.Guard
 	toMove int64
 }
 
 // Shrink cuts the data partition to at most the target. If that fails, the filesystem is as it was.
-func (d *Disk) Shrink(target int64) error {
+func (d *Disk) Shrink(target int64) error { return d.shrinkTo(target, target) }
+
+func (d *Disk) shrinkTo(target, mostUsed int64) error {
 	if err := d.settleShrink(); err != nil {
 		return err
 	}
-	s, err := d.newShrink(target)
+	s, err := d.newShrink(target, mostUsed)
 	if err != nil {
 		return err
 	}
@@ -64,7 +68,7 @@ func (d *Disk) Shrink(target int64) error {
 	return d.cut(s.Partition, s.after.Size)
 }
 
-func (d *Disk) newShrink(target int64) (*shrink, error) {
+func (d *Disk) newShrink(target, mostUsed int64) (*shrink, error) {
 	data := d.table.Labelled(d.PersistLabel)
 	if data == nil {
 		return nil, fmt.Errorf("no partition is labelled %s; name the data partition with --persist-label", d.PersistLabel)
@@ -73,7 +77,7 @@ func (d *Disk) newShrink(target int64) (*shrink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shrink{Filesystem: ext.Filesystem{Disk: d.device, Partition: *data}, superblock: superblock}
+	s := &shrink{Filesystem: ext.Filesystem{Disk: d.device, Partition: *data}, superblock: superblock, mostUsed: mostUsed}
 	if s.after, err = d.table.PlanShrink(*data, target); err != nil || s.after == *data {
 		return s, err
 	}
@@ -85,10 +89,12 @@ func (d *Disk) newShrink(target int64) (*shrink, error) {
 		return nil, fmt.Errorf("%s is %s, and only ext can be shrunk; use a larger disk", data.Label, format)
 	case superblock.Size > data.Size:
 		return nil, fmt.Errorf("the filesystem of %s is larger than its partition; enlarge that with gdisk", data.Label)
+	case superblock.StableInodes:
+		return nil, fmt.Errorf("%s has the feature stable_inodes, so it cannot be shrunk; use a larger disk", data.Label)
 	case !journal.IsFreeFor(sector):
 		return nil, fmt.Errorf("bytes 512 to 1023 of %s are not zero, and the journal goes there; if nothing boots from them, zero them", data.Label)
 	}
-	return s, ext.CheckTools()
+	return s, errors.Join(d.table.CheckNoUpdate(), ext.CheckTools())
 }
 
 var errUnsound = errors.New("repair it with e2fsck, or give --fix-errors")
@@ -116,9 +122,18 @@ func (s *shrink) prepare() error {
 	if err != nil {
 		return err
 	}
-	s.toMove = s.superblock.Size - s.after.Size
+	used, logRoom := s.superblock.Size, int64(0) // The superblock's own count may be stale.
 	for _, extent := range free {
-		s.toMove -= max(extent.End()-max(extent.Start, s.after.Size), 0)
+		used -= extent.Size
+		logRoom += max(extent.End()-max(extent.Start, s.after.Size), 0)
+	}
+	if used > s.mostUsed {
+		return fmt.Errorf("%s is too full: it holds %s, and may hold %s once shrunk; delete some files", label, size.Format(used), size.Format(s.mostUsed))
+	}
+	// A guess: the bitmaps and the copies of the superblock, and about a block of inodes or names for each 4 MiB that moves.
+	s.toMove = s.superblock.Size - s.after.Size - logRoom
+	if logRoom < 64*blockSize+s.toMove/1024 {
+		return undo.ErrFull
 	}
 	s.guard, err = undo.NewGuard(s.Disk, s.Partition.Extent, blockSize, free, size.RoundUp(s.after.Size, blockSize))
 	return err

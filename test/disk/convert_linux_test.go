@@ -151,6 +151,8 @@ func TestObstaclesAreFoundBeforeTheFirstWrite(t *testing.T) {
 			im.want.Sizes.IMGA, im.want.Margin = 18*mib, 1
 			im.debugfs("ssv free_blocks_count 16000")
 		},
+		"stable_inodes":           func(im *image) { im.debugfs("feature stable_inodes") },
+		"may hold 12 MiB":         func(im *image) { im.want.Margin = 20 * mib; im.debugfs("ssv free_blocks_count 16000") },
 		"the journal goes there":  func(im *image) { im.write(data.Start+600, []byte("boot")) },
 		"ESP cannot be copied":    func(im *image) { im.write(esp.Start+512+3, []byte{2, 0}) },
 		"has the number":          func(im *image) { im.tool("sgdisk", "-r", "4:7", im.path) },
@@ -160,6 +162,9 @@ func TestObstaclesAreFoundBeforeTheFirstWrite(t *testing.T) {
 			im := base.copyFor(t)
 			spoil(im)
 			im.declines(why)
+			if strings.HasPrefix(why, "A/B") {
+				im.fails(why, "shrink", "--shrink-to", "32M")
+			}
 		})
 	}
 	t.Run("a missing tool", func(t *testing.T) {

@@ -84,6 +84,7 @@ func TestAShrinkThatGoesWrongIsRolledBack(t *testing.T) {
 	require.NoError(t, err)
 	for why, script := range map[string]string{
 		"resize2fs: exit status 3": `printf '%02000d' 0 1<>"$2"; exit 3`,
+		"e2fsck: exit status":      `exec dd if=/dev/zero of="$2" bs=1 count=4 seek=1028 conv=notrunc`,
 		"too large":                `exit 0`,
 		"would damage the undo":    `exec dd if=/dev/zero of="$2" bs=1M count=1 seek=63 conv=notrunc`,
 	} {

@@ -23,7 +23,9 @@ type Superblock struct {
 	Size, Used, BlockSize int64
 	// Unclean says that it is mounted, or that it was when the power went.
 	Unclean bool
-	Visits  Visits
+	// StableInodes forbids a shrink, which renumbers them.
+	StableInodes bool
+	Visits       Visits
 }
 
 // Probe says what a partition holds. It ignores the superblock's checksum, which a power cut can tear.
@@ -48,7 +50,8 @@ func Probe(partition io.ReaderAt) (layout.Format, Superblock, error) {
 	blockSize := size.KiB << word(0x18)
 	return layout.Ext, Superblock{
 		Size: blocks * blockSize, Used: (blocks - free) * blockSize, BlockSize: blockSize, Unclean: features&needsRecovery != 0,
-		Visits: Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
+		StableInodes: word(0x5c)&0x800 != 0,
+		Visits:       Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
 	}, nil
 }
 

@@ -50,9 +50,8 @@ func command(name string, args ...string) *exec.Cmd {
 
 // inspector returns a program that reads the disk by itself. No program that may write is ever given the disk.
 func (f Filesystem) inspector(name string, args ...string) *exec.Cmd {
-	cmd := command(name, append(args, fmt.Sprintf("/proc/self/fd/3?offset=%d", f.Partition.Start))...)
-	cmd.ExtraFiles = []*os.File{f.Disk.File()}
-	return cmd
+	// It opens the disk anew: an inherited descriptor would keep our lock alive if we were killed.
+	return command(name, append(args, fmt.Sprintf("/proc/%d/fd/%d?offset=%d", os.Getpid(), f.Disk.File().Fd(), f.Partition.Start))...)
 }
 
 // complaint quotes the first lines in which a program says what is wrong.
@@ -67,7 +66,7 @@ func complaint(name string, output []byte, err error) error {
 	return fmt.Errorf("%s: %w: %.200q", name, err, strings.Join(lines, " "))
 }
 
-// Verify passes only a filesystem in which e2fsck finds nothing at all.
+// Verify passes only a filesystem in which e2fsck finds no error. A stale total of free blocks is none.
 func (f Filesystem) Verify() error {
 	output, err := f.inspector("e2fsck", "-f", "-n").CombinedOutput()
 	if err != nil {

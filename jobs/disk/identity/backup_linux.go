@@ -8,72 +8,92 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
 // Paths say where the data filesystem is mounted, and where on CONFIG the backup and the flag go.
 type Paths struct{ Persist, Backup, Flag string }
 
-// Validate refuses a backup folder that holds more than a backup, because it will be removed.
+// Validate refuses a backup folder that may hold more than a backup, because it will be removed.
 func (p Paths) Validate() error {
-	backup, err := filepath.Abs(p.Backup)
-	for _, other := range []string{p.Flag, p.Persist} {
-		absolute, absErr := filepath.Abs(other)
-		inside, relErr := filepath.Rel(backup, absolute)
-		if err := errors.Join(err, absErr, relErr); err != nil {
-			return err
-		}
-		if filepath.IsLocal(inside) {
-			return fmt.Errorf("the backup folder %s is removed in the end, and %s is in it; name a folder of its own", p.Backup, other)
-		}
+	overlaps := within(p.Flag, p.Backup) || within(p.Persist, p.Backup) || within(p.Backup, p.Persist)
+	if overlaps || p.holdsOtherFiles() {
+		return fmt.Errorf("the backup folder %s is removed in the end, and it overlaps with other files; name a folder of its own", p.Backup)
 	}
 	return nil
 }
 
-// Arm copies the identity files, unless the value is GrowOnly, and then sets the flag. It returns how many it copied.
+// within says yes if in doubt.
+func within(name, folder string) bool {
+	name, nameErr := filepath.Abs(name)
+	folder, folderErr := filepath.Abs(folder)
+	inside, err := filepath.Rel(folder, name)
+	return errors.Join(nameErr, folderErr, err) != nil || filepath.IsLocal(inside)
+}
+
+// holdsOtherFiles spares a folder that is named as a backup, in which a power cut may have left anything.
+func (p Paths) holdsOtherFiles() bool {
+	return !strings.Contains(filepath.Base(p.Backup), "backup") && slices.ContainsFunc(p.backedUp(), func(name string) bool {
+		return !isIdentity(strings.TrimSuffix(name, draftOf("")))
+	})
+}
+
+// backedUp lists the files in the backup folder, but for the manifest.
+func (p Paths) backedUp() (names []string) {
+	_ = fs.WalkDir(os.DirFS(p.Backup), ".", func(name string, entry fs.DirEntry, err error) error { // What cannot be listed cannot be removed either.
+		if err == nil && !entry.IsDir() && !strings.HasPrefix(name, manifestName) {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
+}
+
+// Arm copies the identity files, unless the value is GrowOnly, and then sets the flag. It returns how many the backup holds.
 // A backup that the flag already vouches for is kept: it may be the only sound copy.
-func (p Paths) Arm(value string) (copied int, err error) {
+func (p Paths) Arm(value string) (files int, err error) {
 	before, err := ReadFlag(p.Flag)
 	if err != nil {
 		return 0, err
 	}
-	_, manifestErr := os.Stat(filepath.Join(p.Backup, manifestName))
-	if vouchedFor := before != "" && manifestErr == nil; !vouchedFor {
-		if copied, err = p.backUp(value); err != nil {
+	manifest, manifestErr := os.Stat(filepath.Join(p.Backup, manifestName))
+	if vouchedFor := before != "" && manifestErr == nil && manifest.Size() > 0; !vouchedFor {
+		if err := p.backUp(value); err != nil {
 			return 0, errors.Join(err, remove(p.Backup))
 		}
 	}
-	return copied, replace(p.Flag, []byte(value+"\n"), 0o644)
+	return len(p.backedUp()), replace(p.Flag, []byte(value+"\n"), 0o644)
 }
 
-func (p Paths) backUp(value string) (int, error) {
+func (p Paths) backUp(value string) error {
 	if err := remove(p.Backup); err != nil || value == GrowOnly {
-		return 0, err
+		return err
 	}
 	sizes, err := p.listFiles()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	var config syscall.Statfs_t
 	if err := errors.Join(makeFolder(p.Backup), syscall.Statfs(p.Backup, &config)); err != nil {
-		return 0, err
+		return err
 	}
 	clusterSize := int64(config.Bsize) //nolint:unconvert // Its type depends on the architecture.
 	if err := CheckRoom(sizes, int64(config.Bavail)*clusterSize, clusterSize); err != nil {
-		return 0, err
+		return err
 	}
 	var manifest []byte
 	for _, name := range slices.Sorted(maps.Keys(sizes)) {
 		content, err := os.ReadFile(filepath.Join(p.Persist, name))
 		if err != nil {
-			return 0, err
+			return err
 		}
 		if err := replace(filepath.Join(p.Backup, name), content, 0o600); err != nil {
-			return 0, err
+			return err
 		}
 		manifest = fmt.Appendf(manifest, "%s  %s\n", digestOf(content), name)
 	}
-	return len(sizes), replace(filepath.Join(p.Backup, manifestName), manifest, 0o600)
+	return replace(filepath.Join(p.Backup, manifestName), manifest, 0o600)
 }
 
 // listFiles returns the size of each identity file.

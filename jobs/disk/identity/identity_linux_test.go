@@ -45,6 +45,7 @@ func TestWhatIsRestored(t *testing.T) {
 	for _, c := range []struct{ name, live, want string }{
 		{key, `"odd"`, `"old"`},
 		{config, "newer", "newer"},
+		{config, `"ol`, `"old"`},
 		{config, "", `"old"`},
 		{config, "\x00\x00\x00", `"old"`},
 		{ports, `"newer"`, `"newer"`},
@@ -104,4 +105,20 @@ func TestNoteRecreated(t *testing.T) {
 	write(t, dir, "marker", `{"eve_release":"16.0.0","rc":"1"}`)
 	require.NoError(t, identity.NoteRecreated(filepath.Join(dir, "marker")))
 	assert.Equal(t, `{"eve_release":"16.0.0","persist_recreated":true,"rc":"1"}`+"\n", read(t, dir, "marker")) //nolint:testifylint // The boot script reads these very bytes.
+}
+
+func TestALostListOfDigestsIsNoSuccess(t *testing.T) {
+	p := armed(t)
+	write(t, p.Backup, ".sha256sums", "")
+	_, err := p.Restore()
+	assert.ErrorContains(t, err, "has no digest for")
+}
+
+func TestOnlyABackupMayBeTheBackupFolder(t *testing.T) {
+	p, other := armed(t), t.TempDir()
+	require.NoError(t, p.Validate())
+	write(t, other, "notes.txt", "mine")
+	for _, p.Backup = range []string{other, filepath.Dir(p.Flag), filepath.Join(p.Persist, "certs")} {
+		assert.ErrorContains(t, p.Validate(), "a folder of its own")
+	}
 }

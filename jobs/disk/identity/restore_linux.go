@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -23,8 +24,9 @@ func (p Paths) Restore() (restored []string, err error) {
 	if flag == "" {
 		return nil, p.Clean()
 	}
+	unlisted := p.backedUp()
 	manifest, err := os.ReadFile(filepath.Join(p.Backup, manifestName))
-	if errors.Is(err, fs.ErrNotExist) && flag == GrowOnly {
+	if errors.Is(err, fs.ErrNotExist) && len(unlisted) == 0 {
 		return nil, nil
 	}
 	if err != nil {
@@ -40,22 +42,26 @@ func (p Paths) Restore() (restored []string, err error) {
 			problems = append(problems, fmt.Errorf("the backup's list of digests is damaged at %.80q", line))
 			continue
 		}
+		unlisted = slices.DeleteFunc(unlisted, func(other string) bool { return other == name })
 		done, err := p.restoreFile(name, digest)
 		if done {
 			restored = append(restored, name)
 		}
 		problems = append(problems, err)
 	}
+	if len(unlisted) > 0 {
+		problems = append(problems, fmt.Errorf("the backup has no digest for %s; compare that by hand, and then remove %s", strings.Join(unlisted, ", "), p.Flag))
+	}
 	return restored, errors.Join(problems...)
 }
 
 func (p Paths) restoreFile(name, digest string) (restored bool, err error) {
 	target := filepath.Join(p.Persist, name)
-	live, err := os.ReadFile(target)
-	if err == nil && (digestOf(live) == digest || isNewerVersion(name, live)) {
+	live, liveErr := os.ReadFile(target)
+	saved, err := os.ReadFile(filepath.Join(p.Backup, name))
+	if liveErr == nil && (digestOf(live) == digest || isNewerVersion(name, live, saved)) {
 		return false, nil
 	}
-	saved, err := os.ReadFile(filepath.Join(p.Backup, name))
 	if err != nil || digestOf(saved) != digest {
 		return false, errors.Join(fmt.Errorf("%s is lost or changed, and its backup is damaged; the device may have to be onboarded again", name), err)
 	}
@@ -68,9 +74,9 @@ func (p Paths) restoreFile(name, digest string) (restored bool, err error) {
 }
 
 // isNewerVersion says whether a file that differs from its backup may have been updated, and not damaged.
-func isNewerVersion(name string, content []byte) bool {
-	zeroed := len(bytes.Trim(content, "\x00")) == 0
-	return matches(rewritten, name) && !zeroed && (path.Ext(name) != ".json" || json.Valid(content))
+func isNewerVersion(name string, content, saved []byte) bool {
+	cutShort := bytes.HasPrefix(saved, bytes.TrimRight(content, "\x00"))
+	return matches(rewritten, name) && !cutShort && (path.Ext(name) != ".json" || json.Valid(content))
 }
 
 // NoteRecreated adds to EVE's note of a failed conversion, if there is one, that the data filesystem was made anew.

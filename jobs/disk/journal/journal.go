@@ -76,7 +76,7 @@ func (p Place) Read(disk io.ReaderAt) (Record, error) {
 		return Record{}, fmt.Errorf("a newer storage-resizer left a journal of version %d; finish with that one", s.Version)
 	}
 	if err != nil || !bytes.Equal(sector, encode(s.Record)) || s.Step > Growing {
-		return Record{}, fmt.Errorf("the journal at byte %d is damaged, so nothing can be rolled back; copy the disk, then run `recover --discard` and e2fsck", p)
+		return Record{}, fmt.Errorf("the journal at byte %d is damaged; copy the disk, then run `recover --discard` and e2fsck", p)
 	}
 	return s.Record, nil
 }

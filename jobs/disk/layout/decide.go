@@ -140,21 +140,22 @@ func figuresOf(data Partition, persist Persist, need int64, policy Policy) *Shri
 	}
 	f.Floor = f.Used + f.Margin
 	if f.Target > 0 {
-		f.ResultPercent, f.OK = int(f.Used*100/f.Target), f.Used <= f.mostUsed()
+		f.ResultPercent, f.OK = int(f.Used*100/f.Target), f.Used <= f.MostUsed()
 	}
 	return f
 }
 
-func (f *ShrinkFigures) mostUsed() int64 {
+// MostUsed is how much the filesystem may hold.
+func (f *ShrinkFigures) MostUsed() int64 {
 	return min(f.Target-f.Margin, f.Target*int64(f.MaxFullPercent)/100)
 }
 
 func (f *ShrinkFigures) shortfall(label string) string {
-	if f.mostUsed() <= 0 {
+	if f.MostUsed() <= 0 {
 		return label + " is too small to give that up; use a larger disk"
 	}
 	return fmt.Sprintf("%s is too full: it holds %s, and may hold %s once shrunk; delete %s from it",
-		label, size.Format(f.Used), size.Format(f.mostUsed()), size.Format(f.Used-f.mostUsed()))
+		label, size.Format(f.Used), size.Format(f.MostUsed()), size.Format(f.Used-f.MostUsed()))
 }
 
 // PlanShrink returns a partition cut to at most the target. It ends on a MiB, so that what follows is aligned.

@@ -86,12 +86,17 @@ func (t Table) checkBootable() error {
 			problems = append(problems, fmt.Errorf("it has no %s partition, so it is no EVE boot disk; name the disk that the device boots from", role))
 		}
 	}
+	return errors.Join(append(problems, t.CheckNoUpdate())...)
+}
+
+// CheckNoUpdate refuses a disk on which a new image is on trial.
+func (t Table) CheckNoUpdate() error {
 	for _, role := range []Role{IMGA, IMGB} {
 		if image := t.Find(role); image != nil && image.onTrial() {
-			problems = append(problems, fmt.Errorf("an A/B update is under way on %s; let it finish or fail first", role))
+			return fmt.Errorf("an A/B update is under way on %s; let it finish or fail first", role)
 		}
 	}
-	return errors.Join(problems...)
+	return nil
 }
 
 func (t Table) checkBuild(b Build) error {

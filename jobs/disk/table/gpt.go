@@ -176,6 +176,13 @@ func (t *OnDisk) Mend() error { return t.Write(t.Table) }
 
 // Write stores a table so that one whole copy of the GPT is on the disk at every moment, and then mends the MBR.
 func (t *OnDisk) Write(want layout.Table) error {
+	fresh, err := Read(t.disk, t.SectorSize)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(fresh.Partitions, t.Partitions) { // An update may have set an image's bits.
+		return errors.New("something else has changed the partition table meanwhile, so it is left as it is; run this again")
+	}
 	primary, backup, err := t.changes(want)
 	if err != nil {
 		return err
