@@ -158,14 +158,17 @@ func (j *judge) onItsHome(vm homes.VM, vmi VMI) homes.VM {
 	_, backAt := objects.NodeReady(home)
 	isUp := homes.Node{}.Outage(home) == ""
 	arrived := vm.Away.Node != vm.Home || vm.Instance != vmi.Instance
-	survived := min(j.now.Sub(backAt), j.now.Sub(vm.Away.Since)) >= survivesAfter
+	survived := !vm.Away.Ended && min(j.now.Sub(backAt), j.now.Sub(vm.Away.Since)) >= survivesAfter
 	if !isUp && vm.Away.Node == vm.Home {
 		vm.Instance = vmi.Instance
 	}
 	if !isUp || !arrived && !survived {
 		return vm
 	}
-	if _, known := j.arrival(vm, vmi); known {
+	switch arrival, known := j.arrival(vm, vmi); {
+	case known && arrival.Ended && !arrived:
+		vm.Away = &homes.Absence{Since: vm.Away.Since, Cause: vm.Away.Cause, Node: vm.Home, Ended: true}
+	case known:
 		vm.Instance, vm.Away = vmi.Instance, nil
 	}
 	return vm

@@ -94,11 +94,13 @@ type Arrival struct {
 	At time.Time
 	// Migrated says that there was one: Evacuation that KubeVirt asked for it, and Aimed that someone but failback chose the node.
 	Migrated, Evacuation, Aimed bool
+	// Ended says that the guest no longer runs.
+	Ended bool
 }
 
 // ArrivalOf judges a VMI with its migrations.
 func ArrivalOf(vmi *virtv1.VirtualMachineInstance, migrations []*virtv1.VirtualMachineInstanceMigration) Arrival {
-	arrival := Arrival{Node: vmi.Status.NodeName, Instance: VMIOf(vmi).Instance, At: vmi.CreationTimestamp.Time}
+	arrival := Arrival{Node: vmi.Status.NodeName, Instance: VMIOf(vmi).Instance, At: vmi.CreationTimestamp.Time, Ended: vmi.IsFinal()}
 	latest := vmi.Status.MigrationState
 	for _, m := range snapshot.MigrationsOf(vmi, migrations) {
 		// A VMI shows its new node a moment before the migration says that it has succeeded.

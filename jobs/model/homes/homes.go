@@ -53,6 +53,8 @@ type Absence struct {
 	Cause Cause     `json:"cause"`
 	// Node is where it was last seen.
 	Node string `json:"node"`
+	// Ended says that its VMI died with that node, and lingers until someone starts the VM.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // Cause is what happened to a home.
