@@ -43,7 +43,7 @@ func departure(ranker *home.Ranker, w *home.Workload) (since time.Time, cause st
 			cause = "it was evacuated from node " + source
 		}
 	}
-	if memory := ranker.MemoryOf(w.Workload); memory.Home != nil && memory.Away != nil {
+	if memory := ranker.MemoryOf(w.Workload); memory.Home != nil && memory.Away != nil && w.Ranking.Better(w.Node).Of(memory.Home.Name).Node != nil {
 		return cmp.Or(memory.Away.Since, since), memory.Away.Cause.Of(memory.Home.Name)
 	}
 	return since, cause

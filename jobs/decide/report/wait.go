@@ -5,8 +5,11 @@ import (
 	"slices"
 	"time"
 
+	virtv1 "kubevirt.io/api/core/v1"
+
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
@@ -25,15 +28,16 @@ func (o Outlook) Settled() bool { return len(o.Coming)+len(o.Unsettled) == 0 }
 func OutlookOf(s *snapshot.Snapshot, node string, since, now time.Time) (o Outlook) {
 	for _, row := range TakeSurvey(s, now).Away {
 		isHome := func(c home.Choice) bool { return c.Node.Name == node }
-		// Until boot-watch has looked again, a return may only have gone unnoticed.
-		untriggered := row.Reason == plan.NoReturnOwed && s.Stored.ObservedAt.After(since) && !s.Job.Active()
 		switch {
 		case node != "" && !slices.ContainsFunc(row.Workload.Ranking.Best(), isHome):
-		case untriggered || !row.Reason.MayPass():
+		case stays(s, row, since):
 			o.Staying = append(o.Staying, row)
 		default:
 			o.Coming = append(o.Coming, row)
 		}
+	}
+	if problem := HomesProblem(s); problem != "" {
+		o.Unsettled = append(o.Unsettled, problem)
 	}
 	for _, move := range slices.Concat(s.State.InFlight, s.State.Down) {
 		if node == "" || move.To == node {
@@ -49,4 +53,31 @@ func OutlookOf(s *snapshot.Snapshot, node string, since, now time.Time) (o Outlo
 		}
 	}
 	return o
+}
+
+// stays reports whether a VM will not come home unless someone acts.
+func stays(s *snapshot.Snapshot, row plan.Skip, since time.Time) bool {
+	// Until boot-watch has looked again, a return may only have gone unnoticed.
+	allNoticed, w := s.Stored.ObservedAt.After(since) && !s.Job.Active(), row.Workload
+	mayTrigger := func(c home.Choice) bool {
+		return s.State.ReturnPending(c.Node.Name, s.Settings) || homes.Node{}.Trouble(c.Node) != ""
+	}
+	switch {
+	case !row.Reason.MayPass(), row.Reason == plan.ReportOnly:
+		return true
+	case !allNoticed, row.Reason == plan.Migrating, row.Reason == plan.Stopped, row.Reason == plan.HomeNotReady:
+		return false
+	}
+	return row.Reason == plan.NoReturnOwed || wasShutDown(w) || !slices.ContainsFunc(w.Ranking.Better(w.Node), mayTrigger)
+}
+
+func wasShutDown(w *home.Workload) bool {
+	if w.VMI == nil || !w.VMI.IsFinal() || w.VMIRS != nil {
+		return false
+	}
+	if w.VM == nil {
+		return true
+	}
+	strategy, _ := w.VM.RunStrategy() // KubeVirt starts no VM with an invalid one.
+	return strategy != virtv1.RunStrategyAlways && (strategy != virtv1.RunStrategyRerunOnFailure || w.VMI.Status.Phase == virtv1.Succeeded)
 }

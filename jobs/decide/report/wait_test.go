@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -37,6 +38,18 @@ func TestWhatWaitGoesBy(t *testing.T) {
 
 	s.Placements, s.State.Nodes["a"] = nil, &state.Node{Pending: &state.Return{}}
 	assert.Equal(t, "Queued=1||false", outlook("a"))
+	s.WebhookDown = true
+	assert.Contains(t, report.OutlookOf(s, "c", began, fixture.Noon).Unsettled[0], "no replica")
+	s.WebhookDown, s.Nodes["a"].Spec.Taints = false, []corev1.Taint{{Key: "repair", Effect: corev1.TaintEffectNoSchedule}}
+	assert.Equal(t, "HomeUnsuitable=1||false", outlook("a"), "failback is still trying")
+	pending := s.State.Nodes["a"]
+	delete(s.State.Nodes, "a")
+	assert.Equal(t, "|HomeUnsuitable=1|true", outlook("a"), "nothing will move it")
+	name := snapshot.Name{Namespace: fixture.Namespace, Name: "db"}
+	s.State.Nodes["a"], s.VMIs[name].Status.Phase = pending, virtv1.Succeeded
+	assert.Equal(t, "NotRunning=1||false", outlook("a"), "it is about to start again")
+	s.VMs[name].Spec.RunStrategy = new(virtv1.RunStrategyManual)
+	assert.Equal(t, "|NotRunning=1|true", outlook("a"))
 	clear(s.VMIs)
 	s.State.InFlight = []state.Move{{Trip: state.Trip{To: "a", Method: state.Restart}}}
 	assert.Equal(t, "||false", outlook("a"), "a guest is between two VMIs")
