@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -34,8 +35,10 @@ func (l *Lab) installCRDs(ctx context.Context) error {
 	if _, err := l.Kubectl(ctx, args...); err != nil {
 		return err
 	}
-	_, err := l.Kubectl(ctx, "wait", "--for=condition=Established", "crd", "--all")
-	return err
+	return Until(ctx, "every CRD is established", func() (bool, error) { // `kubectl wait` fails on one that has no conditions yet.
+		states, err := l.Kubectl(ctx, "get", "crd", "-o", `jsonpath={range .items[*]}[{.status.conditions[?(@.type=="Established")].status}]{end}`)
+		return strings.ReplaceAll(states, "[True]", "") == "", err
+	})
 }
 
 func (l *Lab) createNamespaces(ctx context.Context) error {
