@@ -17,7 +17,7 @@ func applyWarnings(old, edited *corev1.ConfigMap) (warnings []string) {
 	for _, key := range slices.Sorted(maps.Keys(old.Data)) {
 		live, next := old.Data[key], edited.Data[key]
 		editedLive := live != appliedBefore[key]
-		if appliedNow != nil && editedLive && next != live && next == appliedNow[key] && appliedBefore[key] == next {
+		if appliedNow != nil && editedLive && next != live && next == appliedNow[key] {
 			warnings = append(warnings, fmt.Sprintf("this resets %s from %.60q to %.60q; to keep a live edit, put it in your overlay", key, live, next))
 		}
 	}

@@ -49,7 +49,7 @@ func morningAfter() *snapshot.Snapshot {
 	trip := state.Trip{Namespace: fixture.Namespace, Name: "db", From: "b", To: "a", Method: state.Migrate}
 	s.State.Runs = []state.Run{{
 		Identity: names.Identity{Name: "failback-descheduler-m4x9q"}, JobUID: "old", Trigger: state.TriggerManual, Mode: config.Active,
-		StartedAt: fixture.Yesterday, FinishedAt: fixture.Yesterday.Add(3 * time.Second),
+		StartedAt: fixture.Yesterday, FinishedAt: fixture.Yesterday.Add(34 * time.Second), Moved: 1,
 		Request: state.Request{Namespace: fixture.Namespace, VMs: []state.Target{{Name: "cam"}}, AllowRestart: true},
 	}, {
 		Identity: names.Identity{Name: "failback-descheduler-x7k2p"}, JobUID: "job", Trigger: state.TriggerReturn, Mode: config.Active, StartedAt: started,
@@ -124,4 +124,14 @@ func TestUsersTextStaysShortAndPlain(t *testing.T) {
 	require.NoError(t, dump.WriteYAML(&file, s))
 	_, _, err := dump.Read(&file)
 	assert.NoError(t, err)
+}
+
+func TestARunByNameFailsUnlessTheVMIsHome(t *testing.T) {
+	s := morningAfter()
+	named := func(name string) state.Request {
+		return state.Request{Namespace: fixture.Namespace, VMs: []state.Target{{Name: name}}, Selector: "no=match", Node: "b"}
+	}
+	assert.NoError(t, stillAway(s, named("db")))
+	assert.ErrorContains(t, stillAway(s, named("cam")), "NeedsRestart")
+	assert.ErrorContains(t, stillAway(s, named("stopped")), "it is not running")
 }

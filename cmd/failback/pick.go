@@ -30,7 +30,7 @@ func pick(s *snapshot.Snapshot, namespace string, args []string) (picked []snaps
 		case !s.InScope(namespace):
 			return nil, badInput(fmt.Errorf("failback does not look after namespace %s; give another with -n, or label it %s=true", namespace, names.Enabled))
 		default:
-			return nil, badInput(fmt.Errorf("there is no VM %q in namespace %s; `failback status --homes` lists them all", arg, namespace))
+			return nil, badInput(fmt.Errorf("there is no VM %q in namespace %s, or it is not running; `failback status --homes` lists them all", arg, namespace))
 		}
 	}
 	return picked, nil

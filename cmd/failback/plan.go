@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,13 +44,17 @@ func (a *app) plan() *cobra.Command {
 	cmd.Flags().BoolVarP(&f.recursive, "recursive", "R", false, "Also read the folders within a folder")
 	cmd.Flags().StringVar(&f.now, "now", "", "Plan as of this RFC 3339 time (default: when the snapshot was taken)")
 	cmd.Flags().StringSliceVar(&f.assumeReady, "assume-ready", nil, "Treat these nodes as back, with every gate open")
-	cmd.Flags().StringVar(&f.drain, "drain", "", "Show what draining this node would do to each VM on it")
+	cmd.Flags().Var(filter{&f.drain}, "drain", "Show what draining this node would do to each VM on it")
 	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("assume-ready", a.completeNodes), cmd.RegisterFlagCompletionFunc("drain", a.completeNodes)))
 	f.format.addTo(cmd)
 	return cmd
 }
 
 func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
+	picksVMs := len(args) > 0 || f.Selector != "" || f.Node != "" || a.overrides.Context.Namespace != ""
+	if f.drain != "" && picksVMs {
+		return badInput(errors.New("a drain covers every VM on its node, so --drain takes no VM, --namespace, --selector or --node"))
+	}
 	var now time.Time
 	if f.now != "" {
 		var err error
@@ -67,8 +70,8 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 	if err != nil {
 		return err
 	}
-	for _, node := range append(strings.Fields(f.drain), f.assumeReady...) {
-		if _, err := s.NodeNamed(node); err != nil {
+	for _, node := range append([]string{f.drain}, f.assumeReady...) {
+		if _, err := s.NodeNamed(node); node != "" && err != nil {
 			return badInput(err)
 		}
 	}
@@ -79,9 +82,7 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 	if f.drain == "" {
 		return render(a.out, f.format, p, func(t *table) { drawPlan(t, p, s, request) })
 	}
-	p.Drain = slices.DeleteFunc(plan.NewDrainer(s, now, f.assumeReady).Drain(strings.TrimSpace(f.drain)), func(vm plan.Drained) bool {
-		return request.Namespace != "" && vm.Namespace != request.Namespace
-	})
+	p.Drain = plan.NewDrainer(s, now, f.assumeReady).Drain(f.drain)
 	return render(a.out, f.format, p, func(t *table) { drawDrain(t, p.Drain, f.drain) })
 }
 
@@ -136,7 +137,7 @@ func drawDrain(t *table, vms []plan.Drained, node string) {
 func drawPlan(t *table, p plan.Plan, s *snapshot.Snapshot, request state.Request) {
 	t.zone = s.Settings.TimeZone
 	if len(p.Moves)+len(p.Skips) == 0 && !request.IsZero() {
-		t.line("None of those VMs is away from home.")
+		t.line("No VM in scope is both away from home and covered by: " + request.String())
 		return
 	}
 	if len(p.Moves)+len(p.Skips) == 0 {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/rights"
@@ -22,11 +24,28 @@ type requestFlags struct {
 	state.Request
 }
 
+// filter is a flag that narrows a command. An unset shell variable, or a second value, must not widen or change it unseen.
+type filter struct{ value *string }
+
+func (f filter) Type() string   { return "string" }
+func (f filter) String() string { return ptr.Deref(f.value, "") }
+
+func (f filter) Set(text string) error {
+	switch text = strings.TrimSpace(text); {
+	case text == "":
+		return errors.New("it is empty; give a value, or leave the flag out")
+	case *f.value != "":
+		return errors.New("give this flag only once")
+	}
+	*f.value = text
+	return nil
+}
+
 func (a *app) addRequestFlags(cmd *cobra.Command, f *requestFlags) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.Selector, "selector", "l", "", "Only the VMs with these labels")
-	flags.StringVar(&f.Node, "node", "", "Only the moves to this node")
-	flags.BoolVar(&f.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the named VMs if they cannot migrate")
+	flags.VarP(filter{&f.Selector}, "selector", "l", "Only the VMs with these labels")
+	flags.Var(filter{&f.Node}, "node", "Only the moves to this node")
+	flags.BoolVar(&f.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the named VMs if they cannot migrate, which loses what is on their local disks")
 	flags.BoolVar(&f.IgnoreCooldown, "ignore-cooldown", false, "Move VMs that are resting, also to a node that is flapping")
 	flags.BoolVar(&f.IgnoreWindow, "ignore-window", false, "Move VMs outside the window")
 	acceptAllNamespaces(cmd)

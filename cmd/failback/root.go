@@ -121,7 +121,7 @@ func (a *app) connected(run func(cmd *cobra.Command, c *kube.Client, args []stri
 
 // acceptAllNamespaces spares a kubectl habit an error.
 func acceptAllNamespaces(cmd *cobra.Command) {
-	cmd.Flags().BoolP("all-namespaces", "A", true, "Show every namespace, unless -n names one")
+	cmd.Flags().BoolP("all-namespaces", "A", true, "Has no effect: without -n or a VM's name, every namespace is covered")
 }
 
 func (a *app) version() *cobra.Command {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
 	"vmfailback.io/failback/jobs/decide/jobhealth"
@@ -32,6 +34,9 @@ func (a *app) run() *cobra.Command {
   failback run cam -n apps --allow-restart --wait
   failback run --node node-a --ignore-cooldown`,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			if cmd.Flags().Changed("namespace") && a.overrides.Context.Namespace == "" {
+				return badInput(errors.New("--namespace is empty; to cover every namespace, leave it out"))
+			}
 			return a.runRun(cmd.Context(), c, f, args, follow)
 		}),
 	}
@@ -69,17 +74,18 @@ func (a *app) runRun(ctx context.Context, c *kube.Client, f requestFlags, args [
 // startOrJoin returns the Job that serves the request. Only a plain request can be served by a Job that was already running.
 func (a *app) startOrJoin(ctx context.Context, c *kube.Client, request state.Request, mayWait bool) (*batchv1.Job, error) {
 	for {
-		result, err := startRun(ctx, c, request)
+		result, cancelled, err := startRun(ctx, c, request)
 		if err != nil {
 			return nil, err
 		}
 		name, other := "job.batch/"+result.Job.Name, snapshot.Job{Job: result.Job}
+		mayServe := request.IsZero() && other.UID != cancelled
 		switch coversAll := other.Trigger() == state.TriggerManual && other.Request().IsZero(); {
 		case result.Created:
 			return result.Job, a.say(name + " started")
-		case request.IsZero() && coversAll:
+		case mayServe && coversAll:
 			return result.Job, a.say(name + " is already running, for all VMs")
-		case request.IsZero() && !mayWait:
+		case mayServe && !mayWait:
 			return result.Job, a.say(name + " is already running, and may not cover all VMs; with --wait, your run follows it")
 		case !mayWait:
 			return nil, errors.New("another run is active, so yours has not begun; add --wait to have it follow that one, or end that one with `failback cancel`")
@@ -91,9 +97,10 @@ func (a *app) startOrJoin(ctx context.Context, c *kube.Client, request state.Req
 	}
 }
 
-func startRun(ctx context.Context, c *kube.Client, request state.Request) (trigger.Result, error) {
+// startRun also returns the Job that was cancelled last, which may still be winding down.
+func startRun(ctx context.Context, c *kube.Client, request state.Request) (result trigger.Result, cancelled types.UID, err error) {
 	var s *snapshot.Snapshot
-	err := retry.OnError(store.Patience, objects.Raced, func() (err error) {
+	err = retry.OnError(store.Patience, objects.Raced, func() (err error) {
 		s, err = gather.Basics(ctx, c)
 		switch {
 		case err != nil:
@@ -112,14 +119,15 @@ func startRun(ctx context.Context, c *kube.Client, request state.Request) (trigg
 		err = trigger.Delete(ctx, c, s.Job.UID)
 	}
 	if err != nil {
-		return trigger.Result{}, err
+		return result, "", err
 	}
-	return trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings, Asked: request})
+	result, err = trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings, Asked: request})
+	return result, s.State.CancelledJob, err
 }
 
 // stillAway returns an error that says why each named VM is not home, or nil if all are.
 func stillAway(s *snapshot.Snapshot, request state.Request) error {
-	request.Node = ""
+	request.Node, request.Selector = "", ""
 	p := plan.Make(s, s.TakenAt, plan.Options{Request: request})
 	var all []error
 	for _, skip := range p.Skips {
@@ -127,6 +135,14 @@ func stillAway(s *snapshot.Snapshot, request state.Request) error {
 	}
 	for _, move := range p.Moves {
 		all = append(all, fmt.Errorf("%s is not home: this run did not take it to %s", move.VM(), move.To))
+	}
+	for _, vm := range request.VMs {
+		runsWithAHome := func(p snapshot.Placement) bool {
+			return p.Namespace == request.Namespace && p.Is(vm) && p.Node != "" && p.Home != ""
+		}
+		if len(all) == 0 && !slices.ContainsFunc(s.Placements, runsWithAHome) {
+			all = append(all, fmt.Errorf("%s/%s is not home: it is not running, or has no home; see `failback status --homes`", request.Namespace, vm.Name))
+		}
 	}
 	return errors.Join(all...)
 }

@@ -30,7 +30,7 @@ func (a *app) wait() *cobra.Command {
 			return a.runWait(cmd.Context(), c, node, timeout)
 		}),
 	}
-	cmd.Flags().StringVar(&node, "node", "", "Wait only for the VMs whose home is this node")
+	cmd.Flags().Var(filter{&node}, "node", "Wait only for the VMs whose home is this node")
 	cmd.Flags().DurationVar(&timeout, "timeout", time.Hour, "Give up after this long, and exit 1; 0 looks once")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", a.completeNodes))
 	return cmd

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
 )
@@ -52,11 +54,19 @@ func (k checker) annotations(context.Context) Result {
 	for _, vmi := range k.s.VMIs {
 		note(vmi.ObjectMeta, nil)
 	}
+	for _, node := range k.s.Nodes {
+		_, held := node.Annotations[names.Hold]
+		for key := range labels.Merge(node.Labels, node.Annotations) {
+			if !held && names.Meant(key) == names.Hold {
+				found = append(found, fmt.Sprintf("node %s is not held: %s should be the annotation %s", node.Name, key, names.Hold))
+			}
+		}
+	}
 	if len(found) > 0 {
 		slices.Sort(found)
 		return warn(text.SomeOf(slices.Compact(found)), "Mend each.")
 	}
-	return ok("no VM has a mistyped or misplaced key")
+	return ok("no VM or node has a mistyped or misplaced key")
 }
 
 func (k checker) spareRoom(context.Context) Result {

@@ -36,6 +36,7 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 	s := emptySite(t, lab.Options{})
 	s.Failback.Namespace = "platform"
 	overlay := s.ownOverlay("eve")
+	s.kubectl("create", "namespace", "eve-kube-app")
 	s.must(s.AddNodes(s.ctx, lab.Workers("a", "b", "c")...))
 	s.away(fixture.VM("db"), fixture.VMIRS("web").Bridged(), fixture.VMI("bare"))
 

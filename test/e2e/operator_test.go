@@ -131,6 +131,12 @@ func TestARunWaitsForAnotherThatIsCancelled(t *testing.T) {
 	assert.Equal(t, []string{"db", "web"}, s.disturbed())
 	assert.Regexp(t, `--node a +active +0 +0 .* cancelled\n`, s.cli("history"))
 	assert.Zero(t, s.state().Counts.Moves[state.Migrate][state.Failed])
+
+	s.succeeds(operator("run"))
+	s.until("the run has a move in flight", func() bool { return len(s.state().InFlight) > 0 })
+	s.succeeds(operator("cancel"))
+	s.must(s.Stall(s.ctx, "a"))
+	assert.NotContains(t, s.succeeds(operator("run", "--wait")), "cancelled", "a run that was cancelled is not joined")
 	assert.Equal(t, "No run is active.\n", s.succeeds(operator("cancel")))
 	s.succeeds(operator("forget", "--all", "-A"))
 	s.succeeds(operator("pause"))
@@ -154,7 +160,9 @@ func TestMistakesAreCaught(t *testing.T) {
 	s.create(fixture.Pod("big-a", "a", "30Gi"), fixture.Pod("big-c", "c", "30Gi"))
 	assert.Contains(t, warnings("annotate", "vm", "db", "-n", fixture.Namespace, "vmfailback.io/metod=never"), "Warning: annotation vmfailback.io/metod should be")
 	assert.Contains(t, s.why("db"), "OptedOut")
+	s.kubectl("label", "node", "c", names.Hold+"=repair")
 	check := s.exec("failback", "check").out
+	assert.Contains(t, check, "node c is not held")
 	for _, row := range []string{"window +warning +the schedule never", "namespaces +warning .*: aps", "annotations +warning +apps/db: annotation vmfailback.io/metod", "spare-room +warning .*elsewhere: b\\."} {
 		assert.Regexp(t, row, check)
 	}

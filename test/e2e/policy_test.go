@@ -94,6 +94,6 @@ func TestTheProfilesFiltersAreHonoured(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db"))
 	run := s.descheduler(config.BuiltinPolicy + "nodeSelector: kubernetes.io/hostname!=b\n")
-	assert.Contains(t, run.errOut, "The policy's filters forbid a move")
+	assert.Contains(t, run.errOut, "the policy's filters forbid it")
 	assert.Empty(t, s.disturbed())
 }

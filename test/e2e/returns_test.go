@@ -28,14 +28,14 @@ func TestTheDemosStory(t *testing.T) {
 
 func TestOneJobPerBoot(t *testing.T) {
 	s := newSite(t)
-	s.away(fixture.VM("db"), restartable("cam").Annotate(names.Method, "migrate"))
+	s.away(fixture.VM("db"), fixture.VM("cam").Bridged())
 	s.reboot("a")
 	s.serveAll()
 	require.Equal(t, lab.Places{"db": "a", "cam": "b"}, s.places())
 	first := s.job().UID
 
 	// cam could move now, but the boot has been served.
-	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=migrate-or-restart", "--overwrite")
+	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=migrate-or-restart")
 	s.serve()
 	assert.Equal(t, first, s.job().UID)
 	assert.Contains(t, s.why("cam"), "NoReturnOwed")
@@ -115,13 +115,8 @@ func TestDrainRebootUncordon(t *testing.T) {
 	s.reboot("a")
 	s.serve()
 	s.must(s.Cordon(s.ctx, "a", false))
-	s.serve()
-	assert.Nil(t, s.job())
-	assert.Contains(t, s.why("db"), "CoolingDown")
-
-	s.set("migrationCooldown", "1s")
 	s.serveAll()
-	assert.Equal(t, "a", s.places()["db"])
+	assert.Equal(t, "a", s.places()["db"], "a drain starts no cooldown")
 
 	s.kubectl("drain", "a", "--ignore-daemonsets", "--delete-emptydir-data")
 	assert.Contains(t, []string{"b", "c"}, s.places()["db"], "a VM that failback moved can be drained off its home")

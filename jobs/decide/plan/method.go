@@ -103,5 +103,9 @@ func (p *planner) needsRestart(w *home.Workload) *obstacle {
 	if p.consents(w) || cmp.Or(own, fallback) == config.MigrateOrRestart {
 		return nil
 	}
-	return &obstacle{NeedsRestart, cause + ", and method migrate" + where + " allows no restart"}
+	message := cause + ", and method migrate" + where + " allows no restart"
+	if disk := localData(w); disk != "" { // The remedy is consent to that too.
+		message += ", which would lose what was written to " + disk
+	}
+	return &obstacle{NeedsRestart, message}
 }

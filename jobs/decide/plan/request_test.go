@@ -86,6 +86,9 @@ func TestANearMissOfAnOptOutIsOne(t *testing.T) {
 	skips{
 		"a typo in the key":    {annotated("vmfailback.io/metod", "never"), nil, plan.OptedOut, "should be the annotation vmfailback.io/method"},
 		"a typo in the domain": {annotated("VMfallback.io/method", "never"), nil, plan.OptedOut, "VMfallback"},
+		"a guess at the key":   {annotated("vmfailback.io/disabled", "true"), nil, plan.OptedOut, "vmfailback.io/disabled"},
+		"a short domain":       {annotated("failback/method", "never"), nil, plan.OptedOut, "failback/method"},
+		"no domain":            {annotated("prefer-no-eviction", ""), nil, plan.OptedOut, "prefer-no-eviction"},
 		"a label":              {vm(), func(s scene) { s.work.VM.Labels = map[string]string{names.Method: "never"} }, plan.OptedOut, "label vmfailback.io/method"},
 		"hold":                 {annotated(names.Hold, "repair"), nil, plan.OptedOut, "is for nodes"},
 		"enabled":              {annotated(names.Enabled, "false"), nil, plan.OptedOut, "is for namespaces"},

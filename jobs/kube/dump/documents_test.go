@@ -56,3 +56,11 @@ func TestInputThatWouldTakeMinutesOrGigabytesIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, cause)
 	}
 }
+
+func TestNoDocumentIsDroppedUnseen(t *testing.T) {
+	asYAML, _ := written(t, site())
+	for _, text := range []string{strings.ReplaceAll(asYAML, "\n", "\r"), strings.ReplaceAll(asYAML, "\n---\n", "\n--- !!map\n"), strings.ReplaceAll(asYAML, "\n---\n", "\n...\n")} {
+		_, _, err := dump.Read(strings.NewReader(text))
+		assert.ErrorContains(t, err, "it holds another document")
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime/metrics"
 	"slices"
 	"strings"
@@ -110,8 +111,14 @@ func (f *file) document(text []byte) error {
 	return nil
 }
 
+// secondDocument finds a marker at which the YAML parser would stop without a word.
+var secondDocument = regexp.MustCompile(`[\r\n](---|\.\.\.)\s+[^\s#]`)
+
 // toJSON is strict, because two outputs joined without "---" repeat their keys, and one would be lost.
 func toJSON(text []byte) (json.RawMessage, error) {
+	if secondDocument.Match(text) {
+		return nil, errors.New("it holds another document; separate them by a line with nothing but ---, and end lines with LF or CRLF")
+	}
 	if err := limits.CheckAliases(text); err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package names
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -11,15 +12,18 @@ import (
 func Meant(key string) string {
 	const mostEdits = 2
 	lower := strings.ToLower(key)
-	if strings.Contains(lower, "evict") && levenshtein.ComputeDistance(lower, PreferNoEvict) <= mostEdits {
+	if strings.Contains(lower, "evict") && levenshtein.ComputeDistance(path.Base(lower), path.Base(PreferNoEvict)) <= mostEdits {
 		return PreferNoEvict
 	}
 	domain, name, _ := strings.Cut(lower, "/")
 	if len(key) > len(PreferNoEvict) || !strings.Contains(domain, "fa") && !strings.Contains(domain, "back") {
 		return ""
 	}
-	if levenshtein.ComputeDistance(domain, "vmfailback.io") > mostEdits+1 {
+	if domain != "failback" && levenshtein.ComputeDistance(domain, "vmfailback.io") > mostEdits+1 {
 		return ""
+	}
+	if slices.Contains([]string{"never", "mode", "disable", "disabled", "exclude", "ignore", "skip", "opt-out"}, name) {
+		return Method
 	}
 	for _, known := range []string{Method, Hold, Enabled, Priority, Stamped} {
 		if levenshtein.ComputeDistance(name, path.Base(known)) <= mostEdits {
