@@ -55,7 +55,11 @@ func (p *planner) restart(w *home.Workload) (*candidate, *obstacle) {
 		return nil, why
 	}
 	next := &candidate{Next: launcher.Predict(p.s, w.Workload, state.Restart), w: w, method: state.Restart, byRequest: byRequest}
-	return next, cmp.Or(p.wouldLoseData(w), p.pendingChanges(w), p.podWouldBeRefused(next), p.evictionRefused(next), p.notReady(w), p.restartsHalted())
+	refused := p.podWouldBeRefused(next)
+	if refused != nil { // The halt probably has the same cause, and unlike this reason it keeps the return pending until that is mended.
+		refused = cmp.Or(p.restartsHalted(), refused)
+	}
+	return next, cmp.Or(p.wouldLoseData(w), p.pendingChanges(w), refused, p.evictionRefused(next), p.notReady(w), p.restartsHalted())
 }
 
 // needsRequest reports whether an eviction would not restart the VM, but KubeVirt's restart subresource would.
