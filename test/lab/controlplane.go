@@ -27,6 +27,9 @@ const apiServer = "kube-apiserver"
 // lazyGC trades memory for processor time, which is what the tests wait for. failback's own programs never get it.
 const lazyGC = "GOGC=300"
 
+// oneThread keeps the servers of several labs from spinning for work on a small machine.
+const oneThread = "GOMAXPROCS=1"
+
 // The lab's servers share one certificate. It has a folder to itself, because KubeVirt reads it again whenever a file beside it changes.
 const (
 	servingDir         = "serving"
@@ -79,7 +82,7 @@ func (l *Lab) start(dir, program string, args ...string) error {
 
 func (l *Lab) startWith(env []string, dir, program string, args ...string) error {
 	if !l.options.StoreOnly { // The benchmark's clusters are too large for it.
-		env = append(env, lazyGC)
+		env = append(env, lazyGC, oneThread)
 	}
 	p, err := process.Start(l.path(program+".log"), env, filepath.Join(dir, program), args...)
 	if err == nil {
@@ -140,6 +143,8 @@ func (l *Lab) StartAPIServer(ctx context.Context) error {
 		// No controller is there to make ServiceAccounts or to lift a new node's taint. The benchmark has a policy for a peer.
 		args = append(args, "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 			"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+	} else {
+		args = append(args, "--enable-priority-and-fairness=false") // It only costs processor time here.
 	}
 	if err := l.start(l.Kubernetes, apiServer, args...); err != nil {
 		return err
