@@ -113,6 +113,7 @@ func (s *site) selfHealRestoresTheJobsAccess() {
 
 func TestEveryOverlayIsAcceptedAndSetsNoMode(t *testing.T) {
 	s := newSite(t)
+	s.kubectl("apply", "-k", lab.DefaultOverlay) // Otherwise an apply warns that it resets the test's settings.
 	for _, name := range []string{"default", "all-namespaces", "eve"} {
 		overlay := "kustomize/overlays/" + name
 		s.kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", overlay) // Pod Security warns of any pod below restricted.

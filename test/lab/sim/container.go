@@ -28,6 +28,8 @@ import (
 // Container is a pod of failback's image, run as a local process from its spec: its command,
 // arguments, environment, mounts and ServiceAccount token. Only paths and ports are rewritten.
 type Container struct {
+	// mountsAt is when its Secrets and ConfigMaps were last read.
+	mountsAt time.Time
 	*process.Process
 	Pod *corev1.Pod
 	dir string
@@ -177,6 +179,10 @@ func WriteKubeconfig(path string, config *rest.Config) error {
 
 // refreshMounts writes the files of Secrets and ConfigMaps that have changed.
 func (c *Container) refreshMounts(ctx context.Context, reader client.Reader) error {
+	if c.Process != nil && time.Since(c.mountsAt) < 2*time.Second {
+		return nil
+	}
+	c.mountsAt = time.Now()
 	for _, volume := range c.Pod.Spec.Volumes {
 		secret, cm := &corev1.Secret{}, &corev1.ConfigMap{}
 		var err error

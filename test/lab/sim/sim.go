@@ -6,6 +6,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,7 @@ type Sim struct {
 	dir, bin string
 	log      klog.Logger
 	wake     chan struct{}
+	lists    *lists
 	// standIn is nil if the real virt-controller and virt-api run.
 	standIn    *standIn
 	asKubeVirt client.Client
@@ -93,9 +95,13 @@ type Options struct {
 // New returns a simulation that has not started. The client and its config are the administrator's.
 func New(c client.WithWatch, config *rest.Config, options Options) (s *Sim, err error) {
 	s = &Sim{
-		client: c, config: config, dir: options.Dir, bin: options.Bin, log: options.Log, wake: make(chan struct{}, 1),
+		config: rest.CopyConfig(config), lists: &lists{kept: map[string]client.ObjectList{}}, dir: options.Dir, bin: options.Bin, log: options.Log, wake: make(chan struct{}, 1),
 		boots: map[types.UID]boot{}, pods: map[types.UID]*podState{}, guests: map[types.UID]*guest{},
 		handlers: map[string]client.Client{}, endpoints: map[types.UID]*Container{},
+	}
+	s.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeNoter{next, s.lists} })
+	if s.client, err = client.NewWithWatch(s.config, client.Options{Scheme: c.Scheme(), Mapper: c.RESTMapper()}); err != nil {
+		return nil, err
 	}
 	s.asKubeVirt, err = s.impersonate(controllerUser, nil)
 	if !options.RealKubeVirt {
@@ -109,12 +115,13 @@ func (s *Sim) Run(ctx context.Context) {
 	const idlePass = 500 * time.Millisecond
 	var background sync.WaitGroup
 	background.Go(func() { wait.UntilWithContext(ctx, s.renewLeases, leaseEvery) })
-	for _, kind := range []string{"VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceReplicaSet", "VirtualMachineInstanceMigration"} {
+	for _, kind := range []string{"KubeVirt", "VirtualMachine", "VirtualMachineInstance", "VirtualMachineInstanceReplicaSet", "VirtualMachineInstanceMigration"} {
 		background.Go(func() { s.wakeOn(ctx, virtv1.GroupVersion.String(), kind) })
 	}
 	background.Go(func() { s.wakeOn(ctx, "v1", "Pod") })
+	background.Go(func() { s.wakeOn(ctx, "v1", "Node") })
 	for ctx.Err() == nil {
-		if err := s.Pass(ctx); err != nil && ctx.Err() == nil {
+		if err := s.pass(ctx); err != nil && ctx.Err() == nil {
 			s.log.Info("A pass was incomplete", "cause", err)
 		}
 		select {
@@ -136,10 +143,15 @@ func (s *Sim) wakeOn(ctx context.Context, apiVersion, kind string) {
 		list := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: apiVersion, Kind: kind + "List"}}
 		if watcher, err := s.client.Watch(ctx, list); err == nil {
 			defer watcher.Stop()
+			s.lists.drop(resourceOf(kind))
 			for range watcher.ResultChan() {
-				s.ring()
+				s.lists.drop(resourceOf(kind))
+				if kind != "Node" { // Heartbeats would ring all the time.
+					s.ring()
+				}
 			}
 		}
+		s.lists.drop(resourceOf(kind))
 	}, time.Second)
 }
 
@@ -158,8 +170,13 @@ func stalled(node *corev1.Node, part Part) bool {
 	return node != nil && slices.Contains(strings.Split(node.Annotations[Stall], ","), string(part))
 }
 
-// Pass lets every simulated controller act once.
+// Pass lets every simulated controller act once, on all that has been written so far.
 func (s *Sim) Pass(ctx context.Context) error {
+	s.lists.dropAll()
+	return s.pass(ctx)
+}
+
+func (s *Sim) pass(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w, err := s.readWorld(ctx)
@@ -177,5 +194,6 @@ func (s *Sim) Pass(ctx context.Context) error {
 func (s *Sim) Frozen(work func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.lists.dropAll()
 	return work()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +21,7 @@ type (
 	migration = virtv1.VirtualMachineInstanceMigration
 )
 
-// world is the cluster as one pass sees it. It is read live, so no controller acts twice on stale data.
+// world is the cluster as one pass sees it. It shows all earlier passes' writes, so no controller acts twice.
 // An update goes through the world's own copy, so the rest of the pass sees it.
 type world struct {
 	nodes     corev1.NodeList
@@ -35,16 +36,18 @@ type world struct {
 
 func (s *Sim) readWorld(ctx context.Context) (*world, error) {
 	w := &world{}
-	lists := []client.ObjectList{&w.nodes, &w.pods, &w.kubeVirts, &w.vmis}
+	byKind := map[string]client.ObjectList{"Node": &w.nodes, "Pod": &w.pods, "KubeVirt": &w.kubeVirts, "VirtualMachineInstance": &w.vmis}
 	if s.standIn != nil {
-		lists = append(lists, &w.vms, &w.sets, &w.migrations)
+		byKind["VirtualMachine"], byKind["VirtualMachineInstanceReplicaSet"], byKind["VirtualMachineInstanceMigration"] = &w.vms, &w.sets, &w.migrations
 	}
 	var group errgroup.Group
-	for _, list := range lists {
-		group.Go(func() error { return s.client.List(ctx, list) })
+	for kind, list := range byKind {
+		group.Go(func() error { return s.lists.read(ctx, s.client, resourceOf(kind), list) })
 	}
 	return w, group.Wait()
 }
+
+func resourceOf(kind string) string { return strings.ToLower(kind) + "s" }
 
 // each ignores lost races: the write that won causes another pass.
 func each[T any](ctx context.Context, w *world, items []T, sync func(context.Context, *world, *T) error) (errs error) {
