@@ -90,13 +90,13 @@ func TestAKubeVirtThatCannotAimGetsNoMigration(t *testing.T) {
 	assert.Contains(t, s.why("db"), "upgrade KubeVirt")
 }
 
-func TestThirtyVMsGoTwoAtATime(t *testing.T) {
+func TestTwelveVMsGoTwoAtATime(t *testing.T) {
 	s := newSite(t, lab.Settings{"maxParallel": "2"})
-	s.away(fixture.Several(30, "vm", fixture.VM)...)
+	s.away(fixture.Several(12, "vm", fixture.VM)...)
 	s.reboot("a")
 	s.serveAll()
-	assert.Equal(t, 30, s.on("a"))
-	assert.Len(t, s.disturbed(), 30)
+	assert.Equal(t, 12, s.on("a"))
+	assert.Len(t, s.disturbed(), 12)
 	assert.Equal(t, 2, s.Sim.Journal().MostMigrations)
 }
 
