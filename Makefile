@@ -59,7 +59,7 @@ bench: ## Measure failback beside its peers; ROWS=a,b picks rows, and BESIDE=DIR
 	@go run ./test/bench -rows '$(ROWS)' -beside '$(BESIDE)'
 
 bench-disk: ## Time the disk tool's shrink beside plain resize2fs
-	go test -run '^$$' -bench . -benchtime 5x -timeout=0 ./test/disk/...
+	go test -run '^$$' -bench . -benchtime 3x -timeout=0 ./test/disk/...
 
 demo: ## Watch plain VMs come home after a patch round and a power cut, in the lab
 	@$(lab) demo

@@ -21,23 +21,22 @@ import (
 func BenchmarkShrink(b *testing.B) {
 	for name, files := range map[string]int{"large files": 64, "small files": 16384} {
 		b.Run(name, func(b *testing.B) {
-			r := oldEVE(6*gib, 0)
-			r.mke2fs, r.written, r.deleted, r.fileSize = []string{"-t", "ext4"}, files*5/2, files*3/2, 2*gib/int64(files)
-			base := r.unrecorded(b)
+			base := withFilesAtTheEnd(b, files)
 			data := base.part("P3")
 			var plain, checkedPlain, ours []float64
 			var peak int64
 			for b.Loop() {
 				alone := filepath.Join(b.TempDir(), "data.img")
-				base.tool("dd", "if="+base.path, "of="+alone, "bs=1M", fmt.Sprint("skip=", data.Start/mib), fmt.Sprint("count=", data.Size/mib), "conv=sparse,notrunc")
+				base.tool("cp", "--sparse=always", base.path, alone)
+				base.tool("fallocate", "--collapse-range", "--offset", "0", "--length", fmt.Sprint(data.Start), alone) // At an offset, resize2fs would truncate the disk.
 				require.NoError(b, os.Truncate(alone, data.Size))
 				checking := timeCold(b, alone, func() { base.tool("e2fsck", "-f", "-y", alone) })
-				resizing := timeCold(b, alone, func() { base.tool("resize2fs", alone, "3G") })
+				resizing := timeCold(b, alone, func() { base.tool("resize2fs", alone, "5G") })
 				plain, checkedPlain = append(plain, resizing), append(checkedPlain, checking+resizing)
 				require.NoError(b, os.Remove(alone))
 
 				im := base.copyFor(b)
-				ours = append(ours, timeCold(b, im.path, func() { peak = max(peak, peakMemory(b, im.command("shrink", "--shrink-to", "3G"))) }))
+				ours = append(ours, timeCold(b, im.path, func() { peak = max(peak, peakMemory(b, im.command("shrink", "--shrink-to", "5G"))) }))
 				peak = max(peak, peakMemory(b, im.command("grow", "--imga", "400M", "--imgb", "400M", "--esp-b", "40M")))
 				require.NoError(b, os.Remove(im.path))
 			}
@@ -51,6 +50,24 @@ func BenchmarkShrink(b *testing.B) {
 			b.Logf("shrink %.2f, resize2fs %.2f", ours, plain)
 		})
 	}
+}
+
+// withFilesAtTheEnd has 8 GiB in P3. A filler takes the first 5 while the files are written.
+func withFilesAtTheEnd(b *testing.B, files int) *image {
+	b.Helper()
+	r := oldEVE(8*gib, 0)
+	r.written = 0
+	im, dir := r.unrecorded(b), b.TempDir()
+	tree{"file": noise(1, 2*gib/int64(files))}.writeTo(b, dir)
+	script := fmt.Appendf(nil, "write /dev/null filler\nfallocate filler 0 %d\n", 5*gib/4096)
+	for i := range files {
+		if i%50 == 0 {
+			script = fmt.Appendf(script, "mkdir /%d\ncd /%[1]d\n", i)
+		}
+		script = fmt.Appendf(script, "write %s/file %d\n", dir, i)
+	}
+	im.debugfs(string(script) + "cd /\nrm filler\n")
+	return im
 }
 
 func timeCold(b *testing.B, path string, do func()) float64 {
