@@ -255,12 +255,13 @@ func (im *image) makeExt(p layout.Partition) {
 		}
 	}
 	args := slices.Clone(im.mke2fs)
-	extended := fmt.Sprint("nodiscard,offset=", p.Start)
+	const seed = "5eed5eed-0000-4000-8000-000000000000" // So that a seeded cut falls on the same writes each time.
+	extended := fmt.Sprint("nodiscard,hash_seed=", seed, ",offset=", p.Start)
 	if i := slices.Index(args, "-E"); i >= 0 {
 		extended += "," + args[i+1]
 		args = slices.Delete(args, i, i+2)
 	}
-	im.tool("mke2fs", append(args, "-q", "-F", "-E", extended, "-d", dir, im.path, fmt.Sprint(im.filesystem/size.KiB, "k"))...)
+	im.tool("mke2fs", append(args, "-q", "-F", "-U", seed, "-E", extended, "-d", dir, im.path, fmt.Sprint(im.filesystem/size.KiB, "k"))...)
 	require.NoError(im.tb, os.RemoveAll(dir))
 	im.debugfs(script.String())
 }

@@ -14,6 +14,7 @@ import (
 	"vmfailback.io/failback/jobs/disk"
 	"vmfailback.io/failback/jobs/disk/device"
 	"vmfailback.io/failback/jobs/disk/ext"
+	"vmfailback.io/failback/jobs/disk/table"
 )
 
 var cuts = flag.Int("cuts", 24, "how many seeded power cuts to make; from 1,000 on, the fragile disk is also cut after every write but those of bulk data")
@@ -131,7 +132,8 @@ func (im *image) breaksWithout(barrier device.Barrier, run trace) error {
 		}
 		for _, fateOf := range []func(int) fate{
 			func(i int) fate { return map[bool]fate{true: lost, false: kept}[i < at] },
-			func(i int) fate { return []fate{kept, lost}[i%2] },
+			// Every other write is lost, counted so that the first one after the missing sync is kept.
+			func(i int) fate { return []fate{kept, lost}[(i+at)%2] },
 		} {
 			if err := im.survives(without.cut(next, random, fateOf), random, 0); err != nil {
 				return err
@@ -177,6 +179,29 @@ func TestEverySyncIsNeeded(t *testing.T) {
 	for _, at := range rolledBack.syncs() {
 		if barrier := rolledBack[at].barrier; barrier != device.JournalEnd {
 			assert.Contains(t, controls, barrier)
+		}
+	}
+}
+
+func TestTheOnlySoundGPTIsWrittenLast(t *testing.T) {
+	t.Parallel()
+	r := fragile()
+	r.written, r.deleted = 10, 0
+	base := r.make(t)
+	for damaged, header := range map[string]int64{"primary": 512, "backup": base.was.length - 512} {
+		im, writes := base.copyFor(t), &recorder{}
+		im.write(header+30, []byte{9})
+		smaller := im.part("P3")
+		smaller.Size -= mib
+		run, err := im.through(writes, nil, func(*disk.Disk) error {
+			gpt, err := table.Read(writes, 0)
+			require.NoError(t, err)
+			return gpt.Write(gpt.With(smaller))
+		})
+		require.NoError(t, err)
+		for n := len(run); n > 0; n-- {
+			im.rewind(run[n-1 : n])
+			assert.NotEmpty(t, im.tables(), "with the %s damaged, after %d operations", damaged, n-1)
 		}
 	}
 }

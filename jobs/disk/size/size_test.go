@@ -10,7 +10,7 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]int64{"78G": 78 << 30, "81788928K": 78 << 30, " 2g\n": 2 << 30, "2GiB": 2 << 30, "4096": 4096, "1T": 1 << 40} {
+	for text, want := range map[string]int64{"78G": 78 << 30, "81788928K": 78 << 30, "2g\r\n": 2 << 30, "2GiB": 2 << 30, "4096": 4096, "1T": 1 << 40} {
 		got, err := size.Parse(text)
 		require.NoError(t, err, text)
 		assert.Equal(t, want, got, text)

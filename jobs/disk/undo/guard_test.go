@@ -93,3 +93,15 @@ func TestAnotherRunsLogIsNotRolledBack(t *testing.T) {
 	require.NoError(t, second.Log().RollBack(disk))
 	assert.EqualValues(t, 1, disk.bytes[0])
 }
+
+func TestATornSegmentIsNotRolledBack(t *testing.T) {
+	disk := &memory{bytes: bytes.Repeat([]byte{1}, 20*block)}
+	guard, err := undo.NewGuard(disk, blocks(0, 20), block, []layout.Extent{blocks(10, 10)}, 10*block)
+	require.NoError(t, err)
+	_, err = guard.WriteAt([]byte{2}, 0)
+	require.NoError(t, errors.Join(err, guard.Flush()))
+	torn := &memory{bytes: disk.synced[0]}
+	clear(torn.bytes[11*block : 12*block]) // The header reached the disk, and the saved block did not.
+	require.NoError(t, guard.Log().RollBack(torn))
+	assert.Equal(t, bytes.Repeat([]byte{1}, block), torn.bytes[:block])
+}
