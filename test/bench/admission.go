@@ -55,7 +55,7 @@ func serveFixedPatch(address, certDir string) error {
 
 // webhookAt returns the real webhook, with the lab's certificate.
 func (c *cluster) webhookAt(ctx context.Context, address string) (program, error) {
-	return c.installed(ctx, names.Webhook, "--address="+address, "--metrics-address="+process.FreeAddress(), "--cert-dir="+c.Dir)
+	return c.installed(ctx, names.Webhook, "--address="+address, "--metrics-address="+process.FreeAddress(), "--cert-dir="+c.CertDir())
 }
 
 func only(namespace string) *metav1.LabelSelector {
@@ -104,7 +104,7 @@ func (c *cluster) startPeers(ctx context.Context) (*process.Process, error) {
 	if err := errors.Join(err, policyErr, c.addHook(ctx, byFixedPatch, "https://"+address)); err != nil {
 		return nil, err
 	}
-	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.Dir}}.start(c.Lab)
+	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.CertDir()}}.start(c.Lab)
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +194,11 @@ func (b *bench) load(ctx context.Context) error {
 		return err
 	}
 	// The state is made as large as it gets.
-	_, err = store.Update(ctx, c.Failback, func(st *state.State) { *st = *fixture.CrowdedState(c.nodes, c.vms) })
+	_, err = store.Update(ctx, c.Failback, func(st *state.State) {
+		crowded := fixture.CrowdedState(c.nodes, c.vms)
+		crowded.Origin = st.Origin
+		*st = *crowded
+	})
 	vmi := &virtv1.VirtualMachineInstance{}
 	if err := errors.Join(err, c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(0)}, vmi)); err != nil {
 		return err

@@ -128,7 +128,7 @@ func (c *cluster) startIdlePodHook(ctx context.Context) (*process.Process, error
 	address := process.FreeAddress()
 	hook := lab.Hook("unchanged", "https://"+address+unchangedPath, c.Config.CAData, "", "pods")
 	hook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.AppLabel: "unchanged"}}
-	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.Dir}}.start(c.Lab)
+	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.CertDir()}}.start(c.Lab)
 	if err != nil {
 		return nil, err
 	}

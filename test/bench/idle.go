@@ -50,7 +50,7 @@ func (b *bench) idleTicks(ctx context.Context, c *cluster) error {
 	if err := errors.Join(err, beforeErr, tapErr, afterErr); err != nil {
 		return err
 	}
-	before.ObservedAt, before.SucceededAt = after.ObservedAt, after.SucceededAt
+	before.ObservedAt, before.SucceededAt, before.Origin = after.ObservedAt, after.SucceededAt, after.Origin
 	if !reflect.DeepEqual(before, after) {
 		return errors.New("an idle tick changed more of the state than its times")
 	}

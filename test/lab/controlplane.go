@@ -37,6 +37,9 @@ const (
 	servingKey         = servingDir + "/tls.key"
 )
 
+// CertDir holds a certificate and key that the lab trusts for any server on loopback.
+func (l *Lab) CertDir() string { return l.path(servingDir) }
+
 func (l *Lab) path(name string) string { return filepath.Join(l.Dir, name) }
 func (l *Lab) routerSocket() string    { return l.path("router.sock") }
 
