@@ -82,6 +82,17 @@ func (s *simulation) allReady(g *guest) bool {
 	return !slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.terminating() && !i.ready(s.now) })
 }
 
+// lesserHome returns the node that a guest was driven off, if it has an affinity that names neither that node nor its present one.
+// The record is taken at its word here: such a move is allowed, and not demanded.
+func (s *simulation) lesserHome(i *instance) *node {
+	g := i.guest
+	vm := s.homes.VMs[g.key()]
+	if g.remembered || vm.Away == nil || g.rank(i.node) > 0 || slices.Contains(g.homes, vm.Home) {
+		return nil
+	}
+	return s.node(vm.Home)
+}
+
 // noteTruth runs before every step.
 func (s *simulation) noteTruth() {
 	j, active := &s.judge, s.badSetting == nil && s.parsed.Mode == config.Active
@@ -105,6 +116,11 @@ func (s *simulation) noteTruth() {
 				delete(j.wantedSince, want{g, n})
 			} else if !known {
 				j.wantedSince[want{g, n}] = s.now
+			}
+		}
+		for _, i := range g.instances {
+			if n := s.lesserHome(i); n != nil && active && safe && s.mayMove(g) && s.canTake(n, i) {
+				j.movableAt[trip{i.vmi.UID, n}] = s.now
 			}
 		}
 	}

@@ -59,7 +59,7 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.Busy:
 		return g.startRequested || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
 	case plan.BetterHomeExpected:
-		return len(g.homes) > 1 && g.rank(i.node) == 0
+		return len(g.homes) > 1 && g.rank(i.node) == 0 || s.lesserHome(i) != nil
 	case plan.RestartsHalted:
 		return slices.ContainsFunc(s.guests, func(other *guest) bool { return s.wasRestartedAndIsDown(other) })
 	case plan.Paused:
