@@ -33,8 +33,8 @@ import (
 	"vmfailback.io/failback/test/lab/process"
 )
 
-// unchangedPath is where the peer answers with no patch.
-const unchangedPath = "/unchanged"
+// unchanged is the path at which the peer answers with no patch.
+const unchanged = "unchanged"
 
 // serveFixedPatch is the least that a webhook can do: read the request's UID, and answer.
 func serveFixedPatch(address, certDir string) error {
@@ -44,7 +44,7 @@ func serveFixedPatch(address, certDir string) error {
 		if json.NewDecoder(r.Body).Decode(&review) == nil {
 			w.Header().Set("Content-Type", "application/json")
 			change := fmt.Sprintf(`,"patchType":"JSONPatch","patch":%q`, patch)
-			if r.URL.Path == unchangedPath {
+			if r.URL.Path == "/"+unchanged {
 				change = ""
 			}
 			_, _ = fmt.Fprintf(w, `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":%q,"allowed":true%s}}`, review.Request.UID, change)

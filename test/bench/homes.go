@@ -42,7 +42,7 @@ func (b *bench) homes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	peer, err := c.startIdlePodHook(ctx)
+	peer, err := c.startPeerPodHooks(ctx)
 	if err != nil {
 		return err
 	}
@@ -55,9 +55,12 @@ func (b *bench) homes(ctx context.Context) error {
 	if err := c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(c.nodes - 1)}, atHome); err != nil {
 		return err
 	}
-	const plain, steered, unchanged = "plain", "steered", "unchanged"
-	pods := map[string]*corev1.Pod{plain: fixture.Launcher(atHome), steered: fixture.Launcher(vmi), unchanged: fixture.Launcher(atHome)}
-	pods[unchanged].Labels[virtv1.AppLabel] = unchanged
+	const plain, steered = "plain", "steered"
+	pods := map[string]*corev1.Pod{plain: fixture.Launcher(atHome), steered: fixture.Launcher(vmi)}
+	for _, kind := range []string{unchanged, byFixedPatch} {
+		pods[kind] = fixture.Launcher(atHome)
+		pods[kind].Labels[virtv1.AppLabel] = kind
+	}
 	medians := map[string]series{}
 	for range b.rounds {
 		times := map[string]series{}
@@ -83,6 +86,7 @@ func (b *bench) homes(ctx context.Context) error {
 	b.table.add("The same: the record", fmt.Sprintf("%d KiB, not written while nothing moved", len(after.BinaryData["homes.json.gz"])>>10), "")
 	b.table.compare("Median time to create a launcher pod", "ms", medians[plain], "a webhook that changes nothing", medians[unchanged])
 	b.table.compare("The same, if it is steered", "ms", medians[steered], "a webhook that changes nothing", medians[unchanged])
+	b.table.compare("The same", "ms", medians[steered], "fixed-patch webhook", medians[byFixedPatch])
 	return nil
 }
 
@@ -119,22 +123,26 @@ func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMa
 	}))
 }
 
-// startIdlePodHook serves the pods whose label kubevirt.io is "unchanged".
-func (c *cluster) startIdlePodHook(ctx context.Context) (*process.Process, error) {
+// startPeerPodHooks serves the pods whose label kubevirt.io names a peer.
+func (c *cluster) startPeerPodHooks(ctx context.Context) (*process.Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	address := process.FreeAddress()
-	hook := lab.Hook("unchanged", "https://"+address+unchangedPath, c.Config.CAData, "", "pods")
-	hook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.AppLabel: "unchanged"}}
 	running, err := program{path: self, args: []string{"-serve-fixed-patch", address, c.CertDir()}}.start(c.Lab)
 	if err != nil {
 		return nil, err
 	}
+	return running, errors.Join(c.addPodHook(ctx, unchanged, address), c.addPodHook(ctx, byFixedPatch, address))
+}
+
+func (c *cluster) addPodHook(ctx context.Context, peer, address string) error {
+	hook := lab.Hook(peer, "https://"+address+"/"+peer, c.Config.CAData, "", "pods")
+	hook.ObjectSelector = &metav1.LabelSelector{MatchLabels: map[string]string{virtv1.AppLabel: peer}}
 	hook.FailurePolicy = new(admissionv1.Fail) // A peer that is not called would look fast.
-	err = c.Client.Create(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "unchanged"}, Webhooks: []admissionv1.MutatingWebhook{hook}})
-	return running, errors.Join(err, lab.Until(ctx, "the peer answers", func() (bool, error) {
+	err := c.Client.Create(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: peer}, Webhooks: []admissionv1.MutatingWebhook{hook}})
+	return errors.Join(err, lab.Until(ctx, "the peer answers", func() (bool, error) {
 		pod := fixture.Pod("probe", "", "1Mi")
 		pod.Labels = hook.ObjectSelector.MatchLabels
 		return true, c.Client.Create(ctx, pod, client.DryRunAll)
