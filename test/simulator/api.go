@@ -152,8 +152,8 @@ func (s *simulation) restart(p *process, move state.Move) error {
 
 func (s *simulation) stopForRestart(p *process, i *instance, move state.Move) {
 	s.checkMove(p, i, move, s.node(move.To))
-	s.checkRestart(p, i, move)
 	s.shutDown(i)
+	s.checkRestart(p, i, move)
 }
 
 func (s *simulation) cancel(uid types.UID) {

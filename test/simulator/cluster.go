@@ -77,6 +77,8 @@ type guest struct {
 	optedOut, stopped, neverReady    bool
 	bootTime, shutdownTime, copyTime time.Duration
 	instances                        []*instance
+	// leftUnseen is the first instance to run off its home, for as long as the record does not say that it is away.
+	leftUnseen *instance
 }
 
 // instance is a VMI with its launcher pod.
@@ -89,6 +91,8 @@ type instance struct {
 	node *node
 	// readyAt is set once it runs, and goneAt once its pod is terminating.
 	readyAt, goneAt time.Time
+	// beside holds its guest's instances at the time that it began to terminate.
+	beside []*instance
 }
 
 type migration struct {

@@ -3,6 +3,7 @@ package simulator
 import (
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -117,7 +118,10 @@ func (s *simulation) storeHomes(record *homes.Record) {
 	s.logf("the record of homes is written")
 	for _, g := range s.guests {
 		vm, before := record.VMs[g.key()], s.homes.VMs[g.key()]
-		if g.remembered && len(g.homes) > 0 && vm.Home != g.homes[0] && vm.Home != before.Home {
+		changedWrongly := g.remembered && len(g.homes) > 0 && vm.Home != g.homes[0] && vm.Home != before.Home
+		if changedWrongly && s.leftNoTrace(g) {
+			g.homes, g.leftUnseen = []string{vm.Home}, nil
+		} else if changedWrongly {
 			s.fail("the home of %s is %s, but the record says %s", g.Name, g.homes[0], vm.Home)
 		}
 		if vm.Away != nil && before.Away == nil {
@@ -131,6 +135,25 @@ func (s *simulation) storeHomes(record *homes.Record) {
 	}
 	s.homes = record
 	s.changes++
+}
+
+func (s *simulation) noteUnseenLeave(g *guest) {
+	for _, i := range g.instances {
+		switch {
+		case i.node == nil:
+		case g.rank(i.node) > 0, s.homes.VMs[g.key()].Away != nil:
+			g.leftUnseen = nil
+		case g.leftUnseen == nil:
+			g.leftUnseen = i
+		}
+	}
+}
+
+// leftNoTrace is the limit that docs/homes.md states: a drained guest was restarted once more before any replica
+// had recorded its absence, and its home shows nothing of the drain.
+func (s *simulation) leftNoTrace(g *guest) bool {
+	restartedAgain := g.leftUnseen != nil && !slices.Contains(g.instances, g.leftUnseen)
+	return restartedAgain && s.homes.Nodes[g.homes[0]].Trouble(s.node(g.homes[0]).render()) == ""
 }
 
 func (s *simulation) changeLeader() func() {

@@ -150,7 +150,7 @@ func (c *cluster) migrating(i *instance) bool {
 
 func (c *cluster) shutDown(i *instance) {
 	if i.node != nil && !i.terminating() {
-		i.goneAt = c.now.Add(i.guest.shutdownTime)
+		i.goneAt, i.beside = c.now.Add(i.guest.shutdownTime), slices.Clone(i.guest.instances)
 		c.changes++
 	}
 }

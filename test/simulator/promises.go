@@ -51,7 +51,7 @@ type restart struct {
 	id    string
 	guest *guest
 	at    time.Time
-	// before holds the guest's instances at that time.
+	// before holds the guest's instances when it began to stop, which a drain may have caused a moment earlier.
 	before []*instance
 	// overAt is when a replacement was Ready, or someone had said that none is wanted.
 	overAt   time.Time
@@ -97,6 +97,7 @@ func (s *simulation) lesserHome(i *instance) *node {
 func (s *simulation) noteTruth() {
 	j, active := &s.judge, s.badSetting == nil && s.parsed.Mode == config.Active
 	for _, g := range s.guests {
+		s.noteUnseenLeave(g)
 		safe := g.migrates || s.allReady(g)
 		for _, name := range g.homes {
 			n, wanted := s.node(name), false
@@ -214,7 +215,7 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 	if i.guest.migrates {
 		s.fail("%s restarted %s, which can migrate", p.name, move.Name)
 	}
-	s.judge.restarts = append(s.judge.restarts, &restart{id: move.ID, guest: i.guest, at: s.now, before: slices.Clone(i.guest.instances)})
+	s.judge.restarts = append(s.judge.restarts, &restart{id: move.ID, guest: i.guest, at: s.now, before: i.beside})
 }
 
 func (s *simulation) checkCancel(m *migration) {
