@@ -31,8 +31,10 @@ type driver struct {
 	// requestErr is the answer to every Migrate, Evict and Restart, and saveErr to every Save.
 	requestErr error
 	saveErr    error
-	// steers is the answer to AskWebhook.
-	steers bool
+	// steers is the answer to AskWebhook, and filtered makes AskFilters refuse.
+	steers, filtered bool
+	// recheckTakes is how much time passes during each Recheck.
+	recheckTakes time.Duration
 	// requested holds the moves that were asked for, and cancelled the state as it was stored at each Cancel.
 	requested []state.Move
 	cancelled []*state.State
@@ -82,11 +84,14 @@ func (d *driver) work(after time.Duration) {
 func (d *driver) perform(next action.Action) {
 	d.before(next)
 	d.s.TakenAt = d.now
+	if _, rechecks := next.(action.Recheck); rechecks {
+		d.now = d.now.Add(d.recheckTakes)
+	}
 	switch a := next.(type) {
 	case action.ReadCluster, action.Recheck, action.ReadMoves, action.ReadState:
 		d.seen.Cluster, d.seen.Moves, d.seen.State = d.s, d.s, d.s.State
 	case action.AskFilters:
-		d.seen.Pod, d.seen.Allowed = d.s.Pods[a.Pod], true
+		d.seen.Pod, d.seen.Allowed = d.s.Pods[a.Pod], !d.filtered
 	case action.AskWebhook:
 		d.seen.Steers = d.steers
 	case action.Save:

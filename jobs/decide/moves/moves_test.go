@@ -287,3 +287,39 @@ func TestASecondChoiceIsNotCalledHome(t *testing.T) {
 	d.work(time.Second)
 	assert.Contains(t, last, "has moved to a, the best of its choices")
 }
+
+func TestAMoveThatThePolicyFiltersOutDoesNotStart(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.filtered = true
+	d.work(0)
+	assert.Empty(t, d.requested)
+	assert.Empty(t, d.s.State.InFlight)
+}
+
+func TestNoMoveIsStoredOnAnOldRecheck(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.recheckTakes = time.Minute
+	d.work(0)
+	assert.Empty(t, d.requested)
+}
+
+func TestARestartThatLandsElsewhereIsAFailure(t *testing.T) {
+	d := newDriver(t, restartable("p"))
+	d.work(0)
+	d.starts(restartable("p")).Status.NodeName = "c"
+	d.work(time.Second)
+	require.NotNil(t, d.exit)
+	assert.ErrorContains(t, d.exit.Err, "it restarted on c instead")
+	assert.Empty(t, d.s.State.Down, "it runs, so nothing is halted")
+}
+
+func TestAVMThatReportsAFailureHaltsRestarts(t *testing.T) {
+	d := newDriver(t, restartable("p"))
+	d.work(0)
+	d.s.VMs[name("p")].Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineFailure, Status: "True", Message: "a policy says no"}}
+	d.work(time.Second)
+	d.work(time.Minute)
+	require.NotNil(t, d.exit)
+	assert.ErrorContains(t, d.exit.Err, "its replacement is refused: a policy says no")
+	assert.Len(t, d.s.State.Down, 1)
+}

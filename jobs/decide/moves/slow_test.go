@@ -13,6 +13,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -125,4 +126,34 @@ func TestAGuestThatDiesDuringItsMigrationIsAFailure(t *testing.T) {
 	vmi.Status.Phase, vmi.DeletionTimestamp = virtv1.Failed, new(metav1.NewTime(d.now))
 	d.work(time.Second)
 	assert.ErrorContains(t, d.exit.Err, "the guest died")
+}
+
+func TestAMigrationThatEndsAwayFromHomeSaysHow(t *testing.T) {
+	for says, end := range map[string]func(*driver, *virtv1.VirtualMachineInstanceMigration){
+		"someone deleted migration": func(d *driver, _ *virtv1.VirtualMachineInstanceMigration) { clear(d.s.Migrations) },
+		"ended with the VM on b":    func(_ *driver, m *virtv1.VirtualMachineInstanceMigration) { m.Status.Phase = virtv1.MigrationSucceeded },
+		"failed: no route": func(_ *driver, m *virtv1.VirtualMachineInstanceMigration) {
+			m.Status.Phase, m.Status.MigrationState = virtv1.MigrationFailed, &virtv1.VirtualMachineInstanceMigrationState{FailureReason: "no route"}
+		},
+		"a went down again, so the migration was cancelled": func(d *driver, _ *virtv1.VirtualMachineInstanceMigration) {
+			d.s.Nodes["a"].Status.NodeInfo.BootID = "new"
+		},
+	} {
+		t.Run(says, func(t *testing.T) {
+			d, m := migrating(t, virtv1.MigrationRunning)
+			end(d, m)
+			d.workFor(2)
+			require.NotNil(t, d.exit)
+			assert.ErrorContains(t, d.exit.Err, says)
+		})
+	}
+}
+
+func TestAMigrationThatReachesPostCopyDuringItsCancelIsLeftAlone(t *testing.T) {
+	d, m := migrating(t, virtv1.MigrationRunning)
+	d.s.State.InFlight[0].Phase, d.s.State.InFlight[0].CancelledAt = state.Cancelling, d.now
+	m.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{Mode: virtv1.MigrationPostCopy}
+	d.workFor(5)
+	assert.Empty(t, d.cancelled)
+	assert.Empty(t, d.results())
 }

@@ -89,7 +89,11 @@ func TestARestartAppliesNoEdit(t *testing.T) {
 		"more memory": pending(editTemplate(func(s *spec) {
 			s.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")}
 		}), "domain.resources.requests"),
-		"a CPU model":      pending(editTemplate(func(s *spec) { s.Domain.CPU.Model = "EPYC" }), "domain.cpu.model"),
+		"a CPU model":                 pending(editTemplate(func(s *spec) { s.Domain.CPU.Model = "EPYC" }), "domain.cpu.model"),
+		"a device that the VMI lacks": pending(editTemplate(func(s *spec) { s.Domain.Devices.Watchdog = &virtv1.Watchdog{Name: "dog"} }), "domain.devices.watchdog"),
+		"another preference beside a new home": pending(both(restartRequired, newHome, func(s scene) {
+			s.work.VM.Spec.Preference = &virtv1.PreferenceMatcher{Name: "windows"}
+		}), "now windows, not none"),
 		"a removed volume": pending(editTemplate(func(s *spec) { s.Volumes = nil }), "no longer has volume init"),
 		"a removed TPM":    pending(stale(func(s *spec) { s.Domain.Devices.TPM = &virtv1.TPMDevice{} }), "lost its TPM"),
 		"a TPM that no longer keeps its state": pending(both(
@@ -127,6 +131,7 @@ func TestARestartedGuestMustComeBack(t *testing.T) {
 			m.Spec.Receive = &virtv1.VirtualMachineInstanceMigrationTarget{MigrationID: "id"}
 			s.Add(m)
 		}, plan.WouldNotReturn, "decentralized"},
+		"its owner has no template": {restartable(), func(s scene) { s.work.VM.Spec.Template = nil }, plan.WouldNotReturn, "no template"},
 		"it needs a manual recovery": {restartable(), func(s scene) {
 			s.work.VM.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}
 		}, plan.WouldNotReturn, "ManualRecoveryRequired"},
@@ -151,6 +156,9 @@ func TestRestartsThatAreSafe(t *testing.T) {
 	moving{
 		"set-home has raised RestartRequired": {guest: restartable(), want: state.Restart,
 			given: both(restartRequired, newHome)},
+		"a new topology spread has raised it": {guest: restartable(), want: state.Restart, given: both(restartRequired, editTemplate(func(s *spec) {
+			s.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: zone, WhenUnsatisfiable: corev1.ScheduleAnyway}}
+		}))},
 		"its template has learnt its address": {guest: restartable(), want: state.Restart, given: func(s scene) {
 			s.work.Template().Spec.Domain.Devices.Interfaces[0].MacAddress, s.vmi.Status.Interfaces[0].MAC = "02:00:00:00:00:01", "02:00:00:00:00:01"
 		}},
@@ -167,7 +175,16 @@ func TestRestartsThatAreSafe(t *testing.T) {
 		"a replica whose disk only one node can attach": {guest: fixture.VMIRS("x").Restartable().Claim("disk"), given: claimWith(corev1.ReadWriteOnce), want: state.Restart},
 		"a replica that only reads its shared disk": {given: claimWith(corev1.ReadWriteMany), want: state.Restart,
 			guest: fixture.VMIRS("x").Restartable().Claim("disk").With(func(s *spec) { s.Domain.Devices.Disks[1].Disk.ReadOnly = true })},
-		"a VM on a shared disk":           {guest: restartable().Claim("disk"), given: claimWith(corev1.ReadWriteMany), want: state.Restart},
+		"the same, as a LUN": {given: claimWith(corev1.ReadWriteMany), want: state.Restart,
+			guest: fixture.VMIRS("x").Restartable().Claim("disk").With(func(s *spec) {
+				s.Domain.Devices.Disks[1].DiskDevice = virtv1.DiskDevice{LUN: &virtv1.LunTarget{ReadOnly: true}}
+			})},
+		"a VM on a shared disk": {guest: restartable().Claim("disk"), given: claimWith(corev1.ReadWriteMany), want: state.Restart},
+		"the budget is for other pods": {guest: restartable(), want: state.Restart, given: func(s scene) {
+			other := budget("keep", 0)
+			other.Spec.Selector = fixture.Near("other", "").LabelSelector
+			s.Add(other)
+		}},
 		"its quota is just full":          {guest: restartable(), given: quota("5Gi", "5Gi"), want: state.Restart},
 		"the quota is for other pods":     {guest: restartable(), given: quota("4Gi", "5Gi", corev1.ResourceQuotaScopeTerminating), want: state.Restart},
 		"its PriorityClass is there":      {guest: restartable().With(ofClassGold), given: priorityClass("gold"), want: state.Restart},
@@ -191,6 +208,17 @@ func TestABusyVMStays(t *testing.T) {
 			s.vmi.Status.ChangedBlockTracking = &virtv1.ChangedBlockTrackingStatus{BackupStatus: &virtv1.VirtualMachineInstanceBackupStatus{BackupName: "full"}}
 		}, "backup full"),
 		"a storage migration": busy(func(s scene) { s.vmi.Status.MigratedVolumes = []virtv1.StorageMigratedVolumeInfo{{VolumeName: "disk"}} }, "storage migration"),
+		"one that only the VM reports": busy(func(s scene) {
+			s.work.VM.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: "VolumesChange", Status: corev1.ConditionTrue}}
+		}, "storage migration"),
+		"one that the VMI has just been told of": busy(func(s scene) {
+			s.vmi.Status.Conditions = append(s.vmi.Status.Conditions, virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstanceVolumesChange, Status: corev1.ConditionTrue})
+		}, "storage migration"),
+		"a hotplug":        busy(func(s scene) { s.work.VM.Status.VolumeRequests = []virtv1.VirtualMachineVolumeRequest{{}} }, "plugged in or out"),
+		"a utility volume": busy(func(s scene) { s.vmi.Spec.UtilityVolumes = []virtv1.UtilityVolume{{Name: "scratch"}} }, "utility volume scratch"),
+		"a memory dump": busy(func(s scene) {
+			s.vmi.Spec.Volumes = append(s.vmi.Spec.Volumes, virtv1.Volume{Name: "dump", VolumeSource: virtv1.VolumeSource{MemoryDump: &virtv1.MemoryDumpVolumeSource{}}})
+		}, "being dumped"),
 		"asked to stop": busy(func(s scene) {
 			s.work.VM.Status.StateChangeRequests = []virtv1.VirtualMachineStateChangeRequest{{Action: virtv1.StopRequest}}
 		}, "asked to stop"),

@@ -98,7 +98,19 @@ func TestWhatBindsTheNextPod(t *testing.T) {
 		"a local TPM state, for a restart": {restartable(), localTPMState, plan.HomeUnsuitable, "cannot be reached"},
 		"its clock rate, for a migration":  {vm(), clocks("2000000000", "3000000000"), plan.HomeUnsuitable, "tsc-frequency-3000000000"},
 		"the lowest clock, for a restart":  {restartable(), clocks("2000000000", "1000000000"), plan.HomeUnsuitable, "cannot be scaled"},
-		"the exact machine type":           {vm(), exactMachine, plan.HomeUnsuitable, "pc-q35-rhel9.8.0"},
+		"a clock rate that only the VMI has": {vm(), both(clocks("2000000000", "3000000000"), func(s scene) {
+			delete(s.pod.Spec.NodeSelector, tscSchedulable+"3000000000")
+		}), plan.HomeUnsuitable, "tsc-frequency-3000000000"},
+		"the cluster's least clock rate": {restartable(), both(clocks("2000000000", "3000000000"), configure(func(c *virtv1.KubeVirtConfiguration) {
+			c.DeveloperConfiguration = &virtv1.DeveloperConfiguration{MinimumClusterTSCFrequency: new(int64(2_500_000_000))}
+		})), plan.HomeUnsuitable, "2500000000 Hz"},
+		"the CPU's vendor, with enlightened VMCS": {restartable().With(func(s *spec) {
+			s.Domain.Features = &virtv1.Features{Hyperv: &virtv1.FeatureHyperv{EVMCS: &virtv1.FeatureState{}}}
+		}), func(s scene) { s.pod.Spec.NodeSelector[virtv1.CPUModelVendorLabel+"Other"] = "true" }, plan.HomeUnsuitable, "Other"},
+		"the host's model, beside a feature that it asked for": {vm(), both(newerCPUOnB, func(s scene) {
+			s.pod.Spec.NodeSelector[virtv1.CPUFeatureLabel+"avx"], s.a.Labels[virtv1.CPUFeatureLabel+"avx"] = "true", "true"
+		}), plan.HomeUnsuitable, "Icelake"},
+		"the exact machine type": {vm(), exactMachine, plan.HomeUnsuitable, "pc-q35-rhel9.8.0"},
 		"the same, for a pod from an older KubeVirt": {vm(), both(exactMachine, func(s scene) {
 			delete(s.pod.Spec.NodeSelector, virtv1.SupportedMachineTypeLabel+"q35")
 			s.Nodes["b"].Labels[virtv1.SupportedMachineTypeLabel+"pc-q35-rhel9.8.0"] = "true"
@@ -156,7 +168,11 @@ func TestAVMsOwnLonghornVolumesMustBeServedAtHome(t *testing.T) {
 		}), plan.VolumeNotHealthy, "migrating, to c"},
 	}.run(t)
 	moving{
-		"all is there":                    {guest: guest(), given: served(func(scene, *snapshot.LonghornVolume) {}), want: state.Migrate},
+		"all is there": {guest: guest(), given: served(func(scene, *snapshot.LonghornVolume) {}), want: state.Migrate},
+		"a volume that is served over NFS": {guest: guest(), want: state.Migrate, given: served(func(s scene, v *snapshot.LonghornVolume) {
+			v.Spec.Migratable = false
+			without("instance-manager-a")(s, v)
+		})},
 		"a VM with no volume of Longhorn": {guest: vm(), given: served(without("instance-manager-a")), want: state.Migrate},
 	}.run(t)
 }

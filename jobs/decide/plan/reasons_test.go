@@ -137,13 +137,20 @@ func TestAVMThatMayNotMove(t *testing.T) {
 		"never on the owner beats consent": {restartable(), func(s scene) {
 			s.work.VM.Annotations = map[string]string{names.Method: "never"}
 		}, plan.OptedOut, "never"},
-		"prefer-no-eviction":   {vm().Annotate(names.PreferNoEvict, ""), nil, plan.OptedOut, "prefer-no-eviction"},
-		"evict false":          {vm(), func(s scene) { s.pod.Annotations[names.Evict] = "false" }, plan.OptedOut, "false"},
-		"still starting":       {vm(), func(s scene) { s.vmi.Status.Phase = virtv1.Scheduled }, plan.NotRunning, "Scheduled"},
-		"being deleted":        {vm(), func(s scene) { s.vmi.DeletionTimestamp = now }, plan.NotRunning, "deleted"},
-		"its pod is going":     {vm(), func(s scene) { s.pod.DeletionTimestamp = now }, plan.NotRunning, "pod is being deleted"},
-		"its node is down":     {vm(), func(s scene) { s.Nodes["b"].Status.Conditions = nil }, plan.NotRunning, "b is down"},
-		"its node is gone":     {vm(), func(s scene) { delete(s.Nodes, "b") }, plan.NotRunning, "b is down"},
+		"never on the template": {vm(), func(s scene) {
+			s.work.Template().ObjectMeta.Annotations = map[string]string{names.Method: "never"}
+		}, plan.OptedOut, "on its template"},
+		"prefer-no-eviction": {vm().Annotate(names.PreferNoEvict, ""), nil, plan.OptedOut, "prefer-no-eviction"},
+		"evict false":        {vm(), func(s scene) { s.pod.Annotations[names.Evict] = "false" }, plan.OptedOut, "false"},
+		"still starting":     {vm(), func(s scene) { s.vmi.Status.Phase = virtv1.Scheduled }, plan.NotRunning, "Scheduled"},
+		"being deleted":      {vm(), func(s scene) { s.vmi.DeletionTimestamp = now }, plan.NotRunning, "deleted"},
+		"its pod is going":   {vm(), func(s scene) { s.pod.DeletionTimestamp = now }, plan.NotRunning, "pod is being deleted"},
+		"its node is down":   {vm(), func(s scene) { s.Nodes["b"].Status.Conditions = nil }, plan.NotRunning, "b is down"},
+		"its node is gone":   {vm(), func(s scene) { delete(s.Nodes, "b") }, plan.NotRunning, "b is down"},
+		"it has no pod":      {vm(), func(s scene) { clear(s.Pods) }, plan.NotRunning, "no launcher pod"},
+		"another run is moving it": {vm(), func(s scene) {
+			s.State.InFlight = []state.Move{{Trip: state.Trip{Namespace: fixture.Namespace, Name: "x", To: "a"}, Kind: names.KindVMI}}
+		}, plan.Migrating, "failback is moving it to a"},
 		"a queued migration":   {vm(), func(s scene) { s.Add(fixture.Migration("m", "x")) }, plan.Migrating, "m has not finished"},
 		"its pod is refused":   {vm(), func(s scene) { fixture.MarkRefused(s.vmi, "no PriorityClass") }, plan.NotRunning, "Pending: no PriorityClass"},
 		"aimed by hand":        {vm(), aimedAtB(nil), plan.PinnedByHand, "aimed it at b"},
@@ -155,20 +162,21 @@ func TestAVMThatMayNotMove(t *testing.T) {
 
 func TestNoVMIsLostToARestart(t *testing.T) {
 	skips{
-		"no consent":              {vm().Bridged(), nil, plan.NeedsRestart, "InterfaceNotLiveMigratable"},
-		"its own method forbids":  {vm().Bridged().Annotate(names.Method, "migrate"), allowRestarts, plan.NeedsRestart, "no restart"},
-		"annotations disagree":    {restartable(), func(s scene) { s.vmi.Annotations[names.Method] = "migrate" }, plan.NeedsRestart, "no restart"},
-		"a bare VMI":              {fixture.VMI("x").Restartable(), nil, plan.WouldNotReturn, "no VirtualMachine"},
-		"Once":                    {restartable().RunStrategy(virtv1.RunStrategyOnce), nil, plan.WouldNotReturn, "Once"},
-		"a paused replica set":    {fixture.VMIRS("x").Restartable(), func(s scene) { s.work.VMIRS.Spec.Paused = true }, plan.WouldNotReturn, "paused"},
-		"scaled to zero":          {fixture.VMIRS("x").Restartable().Replicas(0), nil, plan.WouldNotReturn, "zero"},
-		"a namesake of its owner": {restartable(), func(s scene) { s.work.VM.UID = "other" }, plan.WouldNotReturn, "no VirtualMachine"},
-		"its owner is going":      {restartable(), func(s scene) { s.work.VM.DeletionTimestamp = &metav1.Time{} }, plan.WouldNotReturn, "being deleted"},
-		"a paused guest":          {restartable(), pause, plan.WouldLoseData, "paused"},
-		"a hostDisk":              {fixture.VMIRS("x").Disk("d", hostDisk), allowRestarts, plan.WouldLoseData, "hostDisk d"},
-		"a containerDisk":         {vm().Bridged().Disk("d", containerDisk), allowRestarts, plan.WouldLoseData, "containerDisk d"},
-		"an emptyDisk":            {vm().Bridged().Disk("d", virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}), allowRestarts, plan.WouldLoseData, "emptyDisk d"},
-		"an ephemeral disk":       {vm().Bridged().Disk("d", virtv1.VolumeSource{Ephemeral: &virtv1.EphemeralVolumeSource{}}), allowRestarts, plan.WouldLoseData, "ephemeral"},
+		"no consent":                {vm().Bridged(), nil, plan.NeedsRestart, "InterfaceNotLiveMigratable"},
+		"consent would lose a disk": {vm().Bridged().Disk("d", containerDisk), nil, plan.NeedsRestart, "written to containerDisk d"},
+		"its own method forbids":    {vm().Bridged().Annotate(names.Method, "migrate"), allowRestarts, plan.NeedsRestart, "no restart"},
+		"annotations disagree":      {restartable(), func(s scene) { s.vmi.Annotations[names.Method] = "migrate" }, plan.NeedsRestart, "no restart"},
+		"a bare VMI":                {fixture.VMI("x").Restartable(), nil, plan.WouldNotReturn, "no VirtualMachine"},
+		"Once":                      {restartable().RunStrategy(virtv1.RunStrategyOnce), nil, plan.WouldNotReturn, "Once"},
+		"a paused replica set":      {fixture.VMIRS("x").Restartable(), func(s scene) { s.work.VMIRS.Spec.Paused = true }, plan.WouldNotReturn, "paused"},
+		"scaled to zero":            {fixture.VMIRS("x").Restartable().Replicas(0), nil, plan.WouldNotReturn, "zero"},
+		"a namesake of its owner":   {restartable(), func(s scene) { s.work.VM.UID = "other" }, plan.WouldNotReturn, "no VirtualMachine"},
+		"its owner is going":        {restartable(), func(s scene) { s.work.VM.DeletionTimestamp = &metav1.Time{} }, plan.WouldNotReturn, "being deleted"},
+		"a paused guest":            {restartable(), pause, plan.WouldLoseData, "paused"},
+		"a hostDisk":                {fixture.VMIRS("x").Disk("d", hostDisk), allowRestarts, plan.WouldLoseData, "hostDisk d"},
+		"a containerDisk":           {vm().Bridged().Disk("d", containerDisk), allowRestarts, plan.WouldLoseData, "containerDisk d"},
+		"an emptyDisk":              {vm().Bridged().Disk("d", virtv1.VolumeSource{EmptyDisk: &virtv1.EmptyDiskSource{}}), allowRestarts, plan.WouldLoseData, "emptyDisk d"},
+		"an ephemeral disk":         {vm().Bridged().Disk("d", virtv1.VolumeSource{Ephemeral: &virtv1.EphemeralVolumeSource{}}), allowRestarts, plan.WouldLoseData, "ephemeral"},
 		"the cluster's strategy": {restartable(), func(s scene) {
 			s.KubeVirt = &virtv1.KubeVirt{}
 			s.KubeVirt.Spec.Configuration.EvictionStrategy = new(virtv1.EvictionStrategyExternal)
@@ -222,6 +230,10 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 				MaxSkew: 1, TopologyKey: zone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: fixture.Near("x", "").LabelSelector,
 			}}
 		}), neighbour("c", func(p *corev1.Pod) { p.Labels["app"] = "x" }), plan.HomeUnsuitable, "skew of 2"},
+		"a replica that avoids its old self": {fixture.VMIRS("x").Restartable().With(func(s *spec) { s.Affinity.PodAntiAffinity = fixture.Avoid("x", zone) }),
+			func(s scene) { s.Nodes["b"].Labels[zone] = "east" }, plan.HomeUnsuitable, "away from"},
+		"dynamic resource claims":        {vm(), func(s scene) { s.pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu"}} }, plan.HomeUnsuitable, "resource claims"},
+		"a hostname that two nodes have": {vm(), func(s scene) { s.Nodes["c"].Labels[hostname], s.Nodes["c"].Spec.Unschedulable = "a", true }, plan.HomeUnsuitable, "label of its own"},
 		"a host port": {vm(), func(s scene) {
 			s.pod.Spec.Containers[0].Ports = port
 			neighbour("a", func(p *corev1.Pod) { p.Spec.Containers[0].Ports = port })(s)
@@ -249,8 +261,9 @@ func TestNoVMMovesUnlessHomeCanTakeIt(t *testing.T) {
 
 func TestAVMThatMustWait(t *testing.T) {
 	skips{
-		"degraded":                 {vm().Claim("disk"), longhorn("degraded"), plan.VolumeNotHealthy, "handle-disk (claim disk) is degraded"},
+		"degraded":                 {vm().Claim("disk"), longhorn("degraded"), plan.VolumeNotHealthy, "handle-disk (claim disk) is degraded or rebuilding"},
 		"faulted, even if allowed": {vm().Claim("disk"), longhorn("faulted", fixture.Config("allowDegradedVolumes", "true")), plan.VolumeNotHealthy, "faulted"},
+		"unrated, though attached": {vm().Claim("disk"), longhorn("unknown"), plan.VolumeNotHealthy, "is unknown"},
 		"an unreadable volume": {vm().Claim("disk"), func(s scene) {
 			longhorn("healthy")(s)
 			s.LonghornVolumes, s.Parts.LonghornVolumes = nil, snapshot.Failed("forbidden")
@@ -269,14 +282,16 @@ func TestAVMThatMustWait(t *testing.T) {
 func TestAVMThatMoves(t *testing.T) {
 	cdrom := func(s *spec) { s.Domain.Devices.Disks[1].DiskDevice = virtv1.DiskDevice{CDRom: &virtv1.CDRomTarget{}} }
 	moving{
-		"it can migrate":                  {guest: vm(), given: allowRestarts, want: state.Migrate},
-		"a bare VMI that can":             {guest: fixture.VMI("x"), want: state.Migrate},
-		"a paused guest that can":         {guest: vm(), given: pause, want: state.Migrate},
-		"past a soft taint":               {guest: vm(), given: taint(corev1.TaintEffectPreferNoSchedule), want: state.Migrate},
-		"after a migration of ours":       {guest: vm(), given: aimedAtB(map[string]string{names.ManagedBy: names.ManagedByUs}), want: state.Migrate},
-		"to a newer CPU":                  {guest: vm(), given: func(s scene) { fixture.SetCPU(s.a, "Icelake", "Skylake") }, want: state.Migrate},
-		"beside a close second":           {guest: vm().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), want: state.Migrate},
-		"on a healthy volume":             {guest: vm().Claim("disk"), given: longhorn("healthy"), want: state.Migrate},
+		"it can migrate":            {guest: vm(), given: allowRestarts, want: state.Migrate},
+		"a bare VMI that can":       {guest: fixture.VMI("x"), want: state.Migrate},
+		"a paused guest that can":   {guest: vm(), given: pause, want: state.Migrate},
+		"past a soft taint":         {guest: vm(), given: taint(corev1.TaintEffectPreferNoSchedule), want: state.Migrate},
+		"after a migration of ours": {guest: vm(), given: aimedAtB(map[string]string{names.ManagedBy: names.ManagedByUs}), want: state.Migrate},
+		"to a newer CPU":            {guest: vm(), given: func(s scene) { fixture.SetCPU(s.a, "Icelake", "Skylake") }, want: state.Migrate},
+		"beside a close second":     {guest: vm().With(fixture.Weights(fixture.Weigh("a", 100), fixture.Weigh("b", 90))), want: state.Migrate},
+		"on a healthy volume":       {guest: vm().Claim("disk"), given: longhorn("healthy"), want: state.Migrate},
+		"on a detached volume": {guest: vm().Claim("disk"), want: state.Migrate,
+			given: both(longhorn("unknown"), func(s scene) { s.LonghornVolumes["handle-disk"].Status.State = "detached" })},
 		"degraded, if allowed":            {guest: vm().Claim("disk"), given: longhorn("degraded", fixture.Config("allowDegradedVolumes", "yes")), want: state.Migrate},
 		"as its cooldown ends":            {guest: vm(), given: func(s scene) { s.Add(fixture.Migrated("m", "x", fixture.Noon.Add(-15*time.Minute))) }, want: state.Migrate},
 		"by the setting's consent":        {guest: vm().Bridged(), given: allowRestarts, want: state.Restart},

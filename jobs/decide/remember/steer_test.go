@@ -28,10 +28,14 @@ func TestWhichPodsAreSteered(t *testing.T) {
 		edit func(given)
 		want string
 	}{
-		"its gates have opened":      {func(given) {}, "a"},
-		"it prefers home's zone":     {func(g given) { g.pod.Spec.Affinity = fixture.Prefer("a", "b") }, "a"},
-		"prefer-no-eviction":         {func(g given) { g.pod.Annotations = map[string]string{names.PreferNoEvict: ""} }, "a"},
-		"failback restarts it":       {func(g given) { g.State.Restarts, g.State.Nodes = restart(true), nil }, "b"},
+		"its gates have opened":  {func(given) {}, "a"},
+		"it prefers home's zone": {func(g given) { g.pod.Spec.Affinity = fixture.Prefer("a", "b") }, "a"},
+		"prefer-no-eviction":     {func(g given) { g.pod.Annotations = map[string]string{names.PreferNoEvict: ""} }, "a"},
+		"failback restarts it":   {func(g given) { g.State.Restarts, g.State.Nodes = restart(true), nil }, "b"},
+		"it restarts another VM": {func(g given) {
+			g.State.Restarts = restart(true)
+			g.State.Restarts[0].Subject.UID = "other"
+		}, "a"},
 		"a restart that is unaided":  {func(g given) { g.State.Restarts = restart(false) }, ""},
 		"its gates have not opened":  {func(g given) { g.State.Nodes["a"].Opened = false }, ""},
 		"home has rebooted since":    {func(g given) { g.home.Status.NodeInfo.BootID = "new" }, ""},
