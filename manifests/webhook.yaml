@@ -59,8 +59,8 @@ spec:
         - name: GOMEMLIMIT
           valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
         resources:
-          requests: {cpu: 10m, memory: 48Mi}
-          limits: {memory: 96Mi}
+          requests: {cpu: 10m, memory: 64Mi}
+          limits: {memory: 128Mi}
         ports:
         - {name: admission, containerPort: 9443, protocol: TCP}
         - {name: metrics, containerPort: 8080, protocol: TCP}
