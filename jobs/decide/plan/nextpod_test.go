@@ -52,12 +52,12 @@ func localTPMState(s scene) {
 	s.pod.Spec.Volumes = append(s.pod.Spec.Volumes, corev1.Volume{Name: "vm-state", VolumeSource: source})
 }
 
-// clocks makes the guest run at b's 3 GHz, which a cannot give it.
-func clocks(ofA, ofC string) func(scene) {
+// clocks makes the guest run at b's 3 GHz, which a, at 2 GHz, cannot give it.
+func clocks(ofC string) func(scene) {
 	return func(s scene) {
 		s.vmi.Status.TopologyHints = &virtv1.TopologyHints{TSCFrequency: new(int64(3_000_000_000))}
 		s.pod.Spec.NodeSelector[tscSchedulable+"3000000000"] = "true"
-		s.a.Labels[tscFrequency], s.Nodes["b"].Labels[tscFrequency], s.Nodes["c"].Labels[tscFrequency] = ofA, "3000000000", ofC
+		s.a.Labels[tscFrequency], s.Nodes["b"].Labels[tscFrequency], s.Nodes["c"].Labels[tscFrequency] = "2000000000", "3000000000", ofC
 	}
 }
 
@@ -79,7 +79,7 @@ func TestWhatDoesNotBindTheNextPod(t *testing.T) {
 			s.Namespaces[fixture.Namespace].Annotations = map[string]string{snapshot.DefaultTolerations: `[{"key":"repair"}]`}
 			s.pod.Spec.Tolerations = []corev1.Toleration{{Key: "repair", Operator: corev1.TolerationOpExists}}
 		})},
-		"this run's clock rate, for a restart":   {guest: restartable(), given: clocks("2000000000", "3000000000"), want: state.Restart},
+		"this run's clock rate, for a restart":   {guest: restartable(), given: clocks("3000000000"), want: state.Restart},
 		"this run's machine type, for a restart": {guest: restartable(), given: exactMachine, want: state.Restart},
 		"this run's CPU, with its own consent":   {guest: vm().Annotate(names.Method, "migrate-or-restart"), given: newerCPUOnB, want: state.Restart},
 	}.run(t)
@@ -96,12 +96,12 @@ func TestWhatBindsTheNextPod(t *testing.T) {
 			s.Namespaces[fixture.Namespace].Annotations = map[string]string{"openshift.io/node-selector": zone + "=west"}
 		}, plan.HomeUnsuitable, "west"},
 		"a local TPM state, for a restart": {restartable(), localTPMState, plan.HomeUnsuitable, "cannot be reached"},
-		"its clock rate, for a migration":  {vm(), clocks("2000000000", "3000000000"), plan.HomeUnsuitable, "tsc-frequency-3000000000"},
-		"the lowest clock, for a restart":  {restartable(), clocks("2000000000", "1000000000"), plan.HomeUnsuitable, "cannot be scaled"},
-		"a clock rate that only the VMI has": {vm(), both(clocks("2000000000", "3000000000"), func(s scene) {
+		"its clock rate, for a migration":  {vm(), clocks("3000000000"), plan.HomeUnsuitable, "tsc-frequency-3000000000"},
+		"the lowest clock, for a restart":  {restartable(), clocks("1000000000"), plan.HomeUnsuitable, "cannot be scaled"},
+		"a clock rate that only the VMI has": {vm(), both(clocks("3000000000"), func(s scene) {
 			delete(s.pod.Spec.NodeSelector, tscSchedulable+"3000000000")
 		}), plan.HomeUnsuitable, "tsc-frequency-3000000000"},
-		"the cluster's least clock rate": {restartable(), both(clocks("2000000000", "3000000000"), configure(func(c *virtv1.KubeVirtConfiguration) {
+		"the cluster's least clock rate": {restartable(), both(clocks("3000000000"), configure(func(c *virtv1.KubeVirtConfiguration) {
 			c.DeveloperConfiguration = &virtv1.DeveloperConfiguration{MinimumClusterTSCFrequency: new(int64(2_500_000_000))}
 		})), plan.HomeUnsuitable, "2500000000 Hz"},
 		"the CPU's vendor, with enlightened VMCS": {restartable().With(func(s *spec) {
