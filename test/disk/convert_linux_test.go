@@ -271,7 +271,7 @@ func TestAnImageThatIsInUseIsDeclined(t *testing.T) {
 	other, err := device.Open(im.path, true)
 	require.NoError(t, err)
 	im.fails("in use by another run", "convert")
-	require.NoError(t, other.File().Close())
+	release(t, other)
 
 	info, err := os.Stat(im.path)
 	require.NoError(t, err)

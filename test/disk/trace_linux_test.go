@@ -6,8 +6,10 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"vmfailback.io/failback/jobs/disk"
 	"vmfailback.io/failback/jobs/disk/device"
@@ -61,7 +63,7 @@ func (im *image) recorded(do func(*disk.Disk) error) (trace, error) {
 func (im *image) through(r *recorder, view *kernel.Disk, do func(*disk.Disk) error) (trace, error) {
 	dev, err := device.Open(im.path, true)
 	require.NoError(im.tb, err)
-	defer func() { _ = dev.File().Close() }()
+	defer release(im.tb, dev)
 	actual, err := kernel.Of(dev.File())
 	require.NoError(im.tb, err)
 	r.Device = dev
@@ -70,6 +72,12 @@ func (im *image) through(r *recorder, view *kernel.Disk, do func(*disk.Disk) err
 		err = do(d)
 	}
 	return r.trace, err
+}
+
+// release unlocks before it closes, because a child that a parallel test has just forked shares the lock until its exec.
+func release(tb testing.TB, dev device.Device) {
+	require.NoError(tb, unix.FcntlFlock(dev.File().Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}))
+	require.NoError(tb, dev.File().Close())
 }
 
 func (im *image) status() (step disk.Step, err error) {
