@@ -48,7 +48,7 @@ var drainCases = rapid.Custom(func(t *rapid.T) (guests []*fixture.Guest) {
 // drainOutcome reads what a drain has done to a guest so far off the cluster, or returns "" while that is open.
 func (s *site) drainOutcome(name string, before types.UID, vmis []virtv1.VirtualMachineInstance) plan.DrainOutcome {
 	unschedulable := slices.ContainsFunc(s.pods(), func(pod corev1.Pod) bool {
-		return pod.Labels["app"] == name && len(pod.Status.Conditions) > 0 && pod.Status.Conditions[0].Reason == corev1.PodReasonUnschedulable
+		return pod.Labels["app"] == name && slices.ContainsFunc(pod.Status.Conditions, saysUnschedulable)
 	})
 	live := slices.DeleteFunc(slices.Clone(vmis), func(vmi virtv1.VirtualMachineInstance) bool { return vmi.Labels["app"] != name || vmi.IsFinal() })
 	switch {
@@ -111,4 +111,8 @@ func groupOf(name string) string {
 		return "large"
 	}
 	return name
+}
+
+func saysUnschedulable(condition corev1.PodCondition) bool {
+	return condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable
 }
