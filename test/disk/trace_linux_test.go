@@ -76,6 +76,7 @@ func (im *image) through(r *recorder, view *kernel.Disk, do func(*disk.Disk) err
 
 // release unlocks before it closes, because a child that a parallel test has just forked shares the lock until its exec.
 func release(tb testing.TB, dev device.Device) {
+	tb.Helper()
 	require.NoError(tb, unix.FcntlFlock(dev.File().Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK}))
 	require.NoError(tb, dev.File().Close())
 }
