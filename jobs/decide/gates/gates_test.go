@@ -80,6 +80,17 @@ func TestGates(t *testing.T) {
 			s.daemons.Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
 			clear(s.Pods)
 		}},
+		"and has no Node object for it": {given: func(s site) {
+			s.daemons.Spec.Template.Spec.NodeSelector = map[string]string{"storage": "yes"}
+			clear(s.LonghornNodes)
+		}},
+		"a daemon was Ready throughout, but has started anew": {given: func(s site) {
+			s.manager.Status = fixture.RunningStatus(s.manager, fixture.Yesterday, true)
+			s.manager.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(booted)}}}}
+		}},
+		"a pod with its labels belongs to another": {func(s site) {
+			s.manager.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Name: "other", Controller: new(true)}}
+		}, "Longhorn", "no ready pod"},
 		"Longhorn was not read":    {func(s site) { s.Parts.Longhorn = snapshot.Part{} }, "Longhorn", "not read"},
 		"KubeVirt was not read":    {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Part{} }, gates.KubeVirt, "not read"},
 		"Longhorn is forbidden":    {func(s site) { s.Parts.Longhorn = snapshot.Failed("forbidden") }, "Longhorn", "forbidden"},

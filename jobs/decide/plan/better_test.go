@@ -29,9 +29,10 @@ func TestABetterHomeIsWaitedFor(t *testing.T) {
 	}
 	guest := func() *fixture.Guest { return vm().Home("a", "c") }
 	skips{
-		"down":     {guest(), down(lately), plan.BetterHomeExpected, "until 2030-01-15T12:50:00Z"},
-		"cordoned": {guest(), cordoned(lately), plan.BetterHomeExpected, "until 2030-01-15T12:50:00Z"},
-		"settling": {guest(), func(s scene) { s.State.Nodes["a"] = &state.Node{ReturnedAt: fixture.Noon} }, plan.BetterHomeExpected, "Settling"},
+		"down":                           {guest(), down(lately), plan.BetterHomeExpected, "until 2030-01-15T12:50:00Z"},
+		"cordoned":                       {guest(), cordoned(lately), plan.BetterHomeExpected, "until 2030-01-15T12:50:00Z"},
+		"down, and cordoned long before": {guest(), both(cordoned(longAgo), down(lately)), plan.BetterHomeExpected, "until 2030-01-15T12:50:00Z"},
+		"settling":                       {guest(), func(s scene) { s.State.Nodes["a"] = &state.Node{ReturnedAt: fixture.Noon} }, plan.BetterHomeExpected, "Settling"},
 		"its network agent has yet to start": {guest(), both(down(lately), func(s scene) {
 			s.a.Spec.Taints = []corev1.Taint{{Key: "node.cilium.io/agent-not-ready", Effect: corev1.TaintEffectNoSchedule}}
 		}), plan.BetterHomeExpected, "until"},
@@ -77,4 +78,8 @@ func TestAVMWithNoRoomIsToldWhatWouldFreeIt(t *testing.T) {
 	assert.Contains(t, messageOf("b"), "it and apps/q wait for each other's room")
 	assert.Contains(t, messageOf("c"), "own moves off a will free the room")
 	assert.NotContains(t, messageOf("a"), ";")
+}
+
+func TestOnlyAReturnTriggersAMove(t *testing.T) {
+	assert.Equal(t, []string{"x NoReturnOwed"}, lines(siteWith(vm()), plan.Options{Triggers: func(node string) bool { return node == "c" }}))
 }

@@ -49,6 +49,14 @@ func quota(hard, used string, scopes ...corev1.ResourceQuotaScope) func(scene) {
 	})
 }
 
+func quotaForClass(class string) func(scene) {
+	return both(quota("4Gi", "5Gi"), func(s scene) {
+		s.Quotas[snapshot.Name{Namespace: fixture.Namespace, Name: "team"}].Spec.ScopeSelector = &corev1.ScopeSelector{MatchExpressions: []corev1.ScopedResourceSelectorRequirement{
+			{ScopeName: corev1.ResourceQuotaScopePriorityClass, Operator: corev1.ScopeSelectorOpIn, Values: []string{class}},
+		}}
+	})
+}
+
 func priorityClass(name string) func(scene) {
 	return func(s scene) { s.Add(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}}) }
 }
@@ -131,6 +139,18 @@ func TestARestartedGuestMustComeBack(t *testing.T) {
 			m.Spec.Receive = &virtv1.VirtualMachineInstanceMigrationTarget{MigrationID: "id"}
 			s.Add(m)
 		}, plan.WouldNotReturn, "decentralized"},
+		"the same, by its VMI alone": {restartable(), func(s scene) {
+			migration := &virtv1.VirtualMachineInstanceMigrationState{Completed: true, SourceState: &virtv1.VirtualMachineInstanceMigrationSourceState{}, TargetState: &virtv1.VirtualMachineInstanceMigrationTargetState{}}
+			migration.TargetState.SyncAddress, s.vmi.Status.MigrationState = new("other-cluster"), migration
+		}, plan.WouldNotReturn, "decentralized"},
+		"its CPU bars a migration, and it would start paused": {
+			vm().Annotate(names.Method, "migrate-or-restart").With(func(s *spec) { s.StartStrategy = new(virtv1.StartStrategyPaused) }), newerCPUOnB, plan.WouldNotReturn, "paused"},
+		"its CPU bars a migration, and it might land elsewhere": {vm().Annotate(names.Method, "migrate-or-restart"), both(newerCPUOnB, manyNodes), plan.MightLandElsewhere, "of the 103 nodes"},
+		"the quota is for its class":                            {restartable().With(ofClassGold), both(priorityClass("gold"), quotaForClass("gold")), plan.WouldNotReturn, "ResourceQuota team"},
+		"the quota is for all that run for good":                {restartable(), quota("4Gi", "5Gi", corev1.ResourceQuotaScopeNotTerminating), plan.WouldNotReturn, "ResourceQuota team"},
+		"its own limit is over the quota": {restartable(), both(quotaOf(corev1.ResourceLimitsMemory, "2Gi", "3Gi"), func(s scene) {
+			s.pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")}
+		}), plan.WouldNotReturn, "limits.memory"},
 		"its owner has no template": {restartable(), func(s scene) { s.work.VM.Spec.Template = nil }, plan.WouldNotReturn, "no template"},
 		"it needs a manual recovery": {restartable(), func(s scene) {
 			s.work.VM.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}
@@ -187,6 +207,7 @@ func TestRestartsThatAreSafe(t *testing.T) {
 		}},
 		"its quota is just full":          {guest: restartable(), given: quota("5Gi", "5Gi"), want: state.Restart},
 		"the quota is for other pods":     {guest: restartable(), given: quota("4Gi", "5Gi", corev1.ResourceQuotaScopeTerminating), want: state.Restart},
+		"the quota is for another class":  {guest: restartable(), given: quotaForClass("gold"), want: state.Restart},
 		"its PriorityClass is there":      {guest: restartable().With(ofClassGold), given: priorityClass("gold"), want: state.Restart},
 		"the scheduler scores every node": {guest: restartable(), given: both(manyNodes, func(s scene) { s.Settings.SchedulerScoresAllNodes = true }), want: state.Restart},
 		"a migration is not sampled":      {guest: vm(), given: manyNodes, want: state.Migrate},

@@ -92,3 +92,15 @@ func TestOnlyItsOwnReplacementStandsForAMoveInFlight(t *testing.T) {
 		assert.Equal(t, fits, len(plan.Make(s, fixture.Noon, plan.Options{}).Moves) == 1, arrival)
 	}
 }
+
+func TestAMigrationsTargetPodStandsForItsMove(t *testing.T) {
+	for namespace, fits := range map[string]bool{fixture.Namespace: true, "other": false} {
+		s := siteWith(fixture.VM("x").Memory("30Gi"))
+		s.Add(fixture.VM("web").In(namespace).Stamped().RunningOn("a", fixture.Noon).Pod)
+		s.State.InFlight = []state.Move{{
+			Trip:      state.Trip{Namespace: fixture.Namespace, Name: "web", To: "a", Method: state.Migrate},
+			Footprint: state.Footprint{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("40Gi")}},
+		}}
+		assert.Equal(t, fits, len(plan.Make(s, fixture.Noon, plan.Options{}).Moves) == 1, namespace)
+	}
+}

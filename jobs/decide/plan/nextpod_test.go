@@ -128,9 +128,19 @@ func TestWhatBindsTheNextPod(t *testing.T) {
 			s.vmi.Spec.Domain.Memory, s.vmi.Spec.Domain.Resources.Requests = &virtv1.Memory{Guest: &grown}, nil
 		}, plan.NoRoomAtHome, "memory"},
 		"a pending CPU hotplug": {vm(), func(s scene) { s.vmi.Spec.Domain.CPU.Sockets = 400 }, plan.NoRoomAtHome, "cpu"},
-		"a CPU model":           {restartable().With(func(s *spec) { s.Domain.CPU.Model = "EPYC" }), nil, plan.HomeUnsuitable, "EPYC"},
-		"a CPU feature":         {restartable().With(func(s *spec) { s.Domain.CPU.Features = []virtv1.CPUFeature{{Name: "avx"}} }), nil, plan.HomeUnsuitable, "avx"},
-		"dedicated CPUs":        {restartable().With(func(s *spec) { s.Domain.CPU.DedicatedCPUPlacement = true }), nil, plan.HomeUnsuitable, "cpumanager"},
+		"one that the VMI has begun on": {vm(), func(s scene) {
+			s.vmi.Spec.Domain.CPU.Sockets, s.vmi.Status.CurrentCPUTopology = 20, &virtv1.CPUTopology{Sockets: 1}
+			s.a.Status.Allocatable[corev1.ResourceMemory] = *s.pod.Spec.Containers[0].Resources.Requests.Memory()
+		}, plan.NoRoomAtHome, "memory"},
+		"a feature that the host's model requires": {vm(), func(s scene) { s.Nodes["b"].Labels[virtv1.HostModelRequiredFeaturesLabel+"amx"] = "true" }, plan.HomeUnsuitable, "amx"},
+		"huge pages": {vm(), func(s scene) {
+			s.vmi.Spec.Domain.Memory = &virtv1.Memory{Guest: new(resource.MustParse("1Gi")), Hugepages: &virtv1.Hugepages{PageSize: "2Mi"}}
+		}, plan.NoRoomAtHome, "hugepages-2Mi"},
+		"a GPU": {restartable().With(func(s *spec) { s.Domain.Devices.GPUs = []virtv1.GPU{{DeviceName: "example.com/gpu"}} }),
+			func(s scene) { s.a.Status.Allocatable["example.com/gpu"] = resource.MustParse("0") }, plan.NoRoomAtHome, "example.com/gpu"},
+		"a CPU model":    {restartable().With(func(s *spec) { s.Domain.CPU.Model = "EPYC" }), nil, plan.HomeUnsuitable, "EPYC"},
+		"a CPU feature":  {restartable().With(func(s *spec) { s.Domain.CPU.Features = []virtv1.CPUFeature{{Name: "avx"}} }), nil, plan.HomeUnsuitable, "avx"},
+		"dedicated CPUs": {restartable().With(func(s *spec) { s.Domain.CPU.DedicatedCPUPlacement = true }), nil, plan.HomeUnsuitable, "cpumanager"},
 		"a forbidden feature": {restartable().With(func(s *spec) { s.Domain.CPU.Features = []virtv1.CPUFeature{{Name: "avx", Policy: "forbid"}} }),
 			func(s scene) { s.a.Labels[virtv1.CPUFeatureLabel+"avx"] = "true" }, plan.HomeUnsuitable, "avx"},
 		"an instance type's selector": {restartable(), func(s scene) {
@@ -172,6 +182,10 @@ func TestAVMsOwnLonghornVolumesMustBeServedAtHome(t *testing.T) {
 		"a volume that is served over NFS": {guest: guest(), want: state.Migrate, given: served(func(s scene, v *snapshot.LonghornVolume) {
 			v.Spec.Migratable = false
 			without("instance-manager-a")(s, v)
+		})},
+		"a v2 volume, which needs no engine image": {guest: guest(), want: state.Migrate, given: served(func(s scene, v *snapshot.LonghornVolume) {
+			v.Spec.DataEngine, v.Spec.Image = "v2", "instance-manager"
+			s.Pods[snapshot.Name{Namespace: snapshot.LonghornNamespace, Name: "instance-manager-a"}].Labels["longhorn.io/data-engine"] = "v2"
 		})},
 		"a VM with no volume of Longhorn": {guest: vm(), given: served(without("instance-manager-a")), want: state.Migrate},
 	}.run(t)
