@@ -323,3 +323,14 @@ func TestAVMThatReportsAFailureHaltsRestarts(t *testing.T) {
 	assert.ErrorContains(t, d.exit.Err, "its replacement is refused: a policy says no")
 	assert.Len(t, d.s.State.Down, 1)
 }
+
+func TestASteeredRestartMustLandOnItsOwnNode(t *testing.T) {
+	guest := restartable("p").Home()
+	d := newDriver(t, guest)
+	fixture.Remember(d.s, guest.Away("b"), "a")
+	d.steers = true
+	d.work(0)
+	d.starts(guest).Status.NodeName = "c"
+	d.work(time.Second)
+	assert.Equal(t, []string{"p failed"}, d.results())
+}

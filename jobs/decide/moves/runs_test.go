@@ -108,3 +108,13 @@ func TestAnOldPlanIsMadeAgainBeforeTheNextMove(t *testing.T) {
 	d.work(time.Minute)
 	assert.Equal(t, []string{"all", "one"}, reads)
 }
+
+func TestAMoveThatTheClusterShowsIsAnnouncedThoughItsReplyWasLost(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"))
+	d.requestErr = errors.New("connection lost")
+	d.work(0)
+	require.Empty(t, d.events)
+	d.s.Add(fixture.Migration(d.requested[0].ID, "p"))
+	d.work(time.Second)
+	assert.Equal(t, []string{"MovingHome"}, d.events)
+}

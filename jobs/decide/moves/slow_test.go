@@ -157,3 +157,11 @@ func TestAMigrationThatReachesPostCopyDuringItsCancelIsLeftAlone(t *testing.T) {
 	assert.Empty(t, d.cancelled)
 	assert.Empty(t, d.results())
 }
+
+func TestACopyThatNoRunHasWatchedIsLeftAloneToo(t *testing.T) {
+	d, _ := migrating(t, virtv1.MigrationRunning)
+	d.newRun("")
+	d.work(40 * time.Minute)
+	assert.Empty(t, d.cancelled)
+	assert.Len(t, d.s.State.InFlight, 1)
+}

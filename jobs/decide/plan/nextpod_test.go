@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -65,6 +66,10 @@ func exactMachine(s scene) { s.vmi.Status.Machine = &virtv1.Machine{Type: "pc-q3
 
 func newerCPUOnB(s scene) { fixture.SetCPU(s.Nodes["b"], "Icelake", "Skylake") }
 
+func roomForTheOldPodOnly(s scene) {
+	s.a.Status.Allocatable[corev1.ResourceMemory] = fit.RequestsOf(s.pod)[corev1.ResourceMemory]
+}
+
 func TestWhatDoesNotBindTheNextPod(t *testing.T) {
 	moving{
 		"a selector that only the old pod has":     {guest: vm(), given: onlyTheOldPodWantsTheWest, want: state.Migrate},
@@ -79,7 +84,11 @@ func TestWhatDoesNotBindTheNextPod(t *testing.T) {
 			s.Namespaces[fixture.Namespace].Annotations = map[string]string{snapshot.DefaultTolerations: `[{"key":"repair"}]`}
 			s.pod.Spec.Tolerations = []corev1.Toleration{{Key: "repair", Operator: corev1.TolerationOpExists}}
 		})},
-		"this run's clock rate, for a restart":   {guest: restartable(), given: clocks("3000000000"), want: state.Restart},
+		"this run's clock rate, for a restart": {guest: restartable(), given: clocks("3000000000"), want: state.Restart},
+		"the nodes' clocks, if it needs no fixed rate": {guest: restartable(), want: state.Restart, given: func(s scene) {
+			s.a.Labels[tscFrequency], s.Nodes["c"].Labels[tscFrequency] = "2000000000", "1000000000"
+		}},
+		"more memory than it has now":            {guest: vm(), given: roomForTheOldPodOnly, want: state.Migrate},
 		"this run's machine type, for a restart": {guest: restartable(), given: exactMachine, want: state.Restart},
 		"this run's CPU, with its own consent":   {guest: vm().Annotate(names.Method, "migrate-or-restart"), given: newerCPUOnB, want: state.Restart},
 	}.run(t)
@@ -128,11 +137,12 @@ func TestWhatBindsTheNextPod(t *testing.T) {
 			s.vmi.Spec.Domain.Memory, s.vmi.Spec.Domain.Resources.Requests = &virtv1.Memory{Guest: &grown}, nil
 		}, plan.NoRoomAtHome, "memory"},
 		"a pending CPU hotplug": {vm(), func(s scene) { s.vmi.Spec.Domain.CPU.Sockets = 400 }, plan.NoRoomAtHome, "cpu"},
-		"one that the VMI has begun on": {vm(), func(s scene) {
+		"the memory that plugged-in CPUs cost": {vm(), func(s scene) {
 			s.vmi.Spec.Domain.CPU.Sockets, s.vmi.Status.CurrentCPUTopology = 20, &virtv1.CPUTopology{Sockets: 1}
-			s.a.Status.Allocatable[corev1.ResourceMemory] = *s.pod.Spec.Containers[0].Resources.Requests.Memory()
+			roomForTheOldPodOnly(s)
 		}, plan.NoRoomAtHome, "memory"},
-		"a feature that the host's model requires": {vm(), func(s scene) { s.Nodes["b"].Labels[virtv1.HostModelRequiredFeaturesLabel+"amx"] = "true" }, plan.HomeUnsuitable, "amx"},
+		"an architecture that the old pod does not show": {restartable(), both(editTemplate(func(s *spec) { s.Architecture = "arm64" }), func(s scene) { s.vmi.Spec.Architecture = "arm64" }), plan.HomeUnsuitable, "arm64"},
+		"a feature that the host's model requires":       {vm(), func(s scene) { s.Nodes["b"].Labels[virtv1.HostModelRequiredFeaturesLabel+"amx"] = "true" }, plan.HomeUnsuitable, "amx"},
 		"huge pages": {vm(), func(s scene) {
 			s.vmi.Spec.Domain.Memory = &virtv1.Memory{Guest: new(resource.MustParse("1Gi")), Hugepages: &virtv1.Hugepages{PageSize: "2Mi"}}
 		}, plan.NoRoomAtHome, "hugepages-2Mi"},
