@@ -43,14 +43,15 @@ func claimWith(mode corev1.PersistentVolumeAccessMode) func(scene) {
 	}
 }
 
-func quota(hard, used string, scopes ...corev1.ResourceQuotaScope) func(scene) {
-	return both(quotaOf(corev1.ResourceRequestsMemory, hard, used), func(s scene) {
+// quota adds one of which 5 GiB are used.
+func quota(hard string, scopes ...corev1.ResourceQuotaScope) func(scene) {
+	return both(quotaOf(corev1.ResourceRequestsMemory, hard, "5Gi"), func(s scene) {
 		s.Quotas[snapshot.Name{Namespace: fixture.Namespace, Name: "team"}].Spec.Scopes = scopes
 	})
 }
 
 func quotaForClass(class string) func(scene) {
-	return both(quota("4Gi", "5Gi"), func(s scene) {
+	return both(quota("4Gi"), func(s scene) {
 		s.Quotas[snapshot.Name{Namespace: fixture.Namespace, Name: "team"}].Spec.ScopeSelector = &corev1.ScopeSelector{MatchExpressions: []corev1.ScopedResourceSelectorRequirement{
 			{ScopeName: corev1.ResourceQuotaScopePriorityClass, Operator: corev1.ScopeSelectorOpIn, Values: []string{class}},
 		}}
@@ -147,7 +148,7 @@ func TestARestartedGuestMustComeBack(t *testing.T) {
 			vm().Annotate(names.Method, "migrate-or-restart").With(func(s *spec) { s.StartStrategy = new(virtv1.StartStrategyPaused) }), newerCPUOnB, plan.WouldNotReturn, "paused"},
 		"its CPU bars a migration, and it might land elsewhere": {vm().Annotate(names.Method, "migrate-or-restart"), both(newerCPUOnB, manyNodes), plan.MightLandElsewhere, "of the 103 nodes"},
 		"the quota is for its class":                            {restartable().With(ofClassGold), both(priorityClass("gold"), quotaForClass("gold")), plan.WouldNotReturn, "ResourceQuota team"},
-		"the quota is for all that run for good":                {restartable(), quota("4Gi", "5Gi", corev1.ResourceQuotaScopeNotTerminating), plan.WouldNotReturn, "ResourceQuota team"},
+		"the quota is for all that run for good":                {restartable(), quota("4Gi", corev1.ResourceQuotaScopeNotTerminating), plan.WouldNotReturn, "ResourceQuota team"},
 		"its own limit is over the quota": {restartable(), both(quotaOf(corev1.ResourceLimitsMemory, "2Gi", "3Gi"), func(s scene) {
 			s.pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")}
 		}), plan.WouldNotReturn, "limits.memory"},
@@ -159,7 +160,7 @@ func TestARestartedGuestMustComeBack(t *testing.T) {
 			s.vmi.Spec.Volumes = append(s.vmi.Spec.Volumes, virtv1.Volume{Name: "extra", VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "extra", Hotpluggable: true}}})
 		}, plan.WouldLoseData, "volume extra"},
 		"two guests would share a disk":     {fixture.VMIRS("x").Restartable().Claim("disk"), claimWith(corev1.ReadWriteMany), plan.WouldLoseData, "shared claim disk"},
-		"its quota has been lowered":        {restartable(), quota("4Gi", "5Gi"), plan.WouldNotReturn, "ResourceQuota team allows 4Gi of requests.memory"},
+		"its quota has been lowered":        {restartable(), quota("4Gi"), plan.WouldNotReturn, "ResourceQuota team allows 4Gi of requests.memory"},
 		"too many VMIs":                     {restartable(), quotaOf("count/virtualmachineinstances.kubevirt.io", "1", "2"), plan.WouldNotReturn, "count/virtualmachineinstances"},
 		"KubeVirt would add a limit":        {restartable(), quotaOf(corev1.ResourceLimitsMemory, "2Gi", "120M"), plan.WouldNotReturn, "limits.memory"},
 		"admission picks another scheduler": {restartable(), func(s scene) { s.pod.Spec.SchedulerName = "stork" }, plan.WouldNotReturn, "scheduler stork"},
@@ -205,8 +206,8 @@ func TestRestartsThatAreSafe(t *testing.T) {
 			other.Spec.Selector = fixture.Near("other", "").LabelSelector
 			s.Add(other)
 		}},
-		"its quota is just full":          {guest: restartable(), given: quota("5Gi", "5Gi"), want: state.Restart},
-		"the quota is for other pods":     {guest: restartable(), given: quota("4Gi", "5Gi", corev1.ResourceQuotaScopeTerminating), want: state.Restart},
+		"its quota is just full":          {guest: restartable(), given: quota("5Gi"), want: state.Restart},
+		"the quota is for other pods":     {guest: restartable(), given: quota("4Gi", corev1.ResourceQuotaScopeTerminating), want: state.Restart},
 		"the quota is for another class":  {guest: restartable(), given: quotaForClass("gold"), want: state.Restart},
 		"its PriorityClass is there":      {guest: restartable().With(ofClassGold), given: priorityClass("gold"), want: state.Restart},
 		"the scheduler scores every node": {guest: restartable(), given: both(manyNodes, func(s scene) { s.Settings.SchedulerScoresAllNodes = true }), want: state.Restart},
