@@ -125,6 +125,15 @@ func (d *driver) perform(next action.Action) {
 	}
 }
 
+// atRecheck changes the cluster after a move is planned, and before it is checked again.
+func (d *driver) atRecheck(change func(*driver)) {
+	d.before = func(a action.Action) {
+		if _, is := a.(action.Recheck); is {
+			change(d)
+		}
+	}
+}
+
 func (d *driver) request(move state.Move, takeEffect func()) {
 	assert.NotNil(d.t, d.s.State.Moving(move.ID), "a move is stored before it starts")
 	d.requested, d.seen.Err = append(d.requested, move), d.requestErr

@@ -66,7 +66,7 @@ func TestRestartsGoTogetherOnceOneHasComeBack(t *testing.T) {
 func TestVMsOfOnePoolAreRestartedOneAtATime(t *testing.T) {
 	d := newDriver(t, restartable("p"), restartable("q"), restartable("r"))
 	for _, vm := range d.s.VMs {
-		vm.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
+		fixture.JoinPool(vm)
 	}
 	d.work(0)
 	d.starts(restartable("p"))
@@ -178,11 +178,7 @@ func TestNothingIsRequestedAfterASlowWrite(t *testing.T) {
 
 func TestAMoveIsDroppedIfItNoLongerHolds(t *testing.T) {
 	d := newDriver(t, fixture.VM("p"))
-	d.before = func(a action.Action) {
-		if _, is := a.(action.Recheck); is {
-			d.s.Nodes["a"].Spec.Unschedulable = true
-		}
-	}
+	d.atRecheck(func(d *driver) { d.s.Nodes["a"].Spec.Unschedulable = true })
 	d.work(0)
 	assert.Empty(t, d.requested)
 	assert.NoError(t, d.exit.Err)

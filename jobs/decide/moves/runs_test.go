@@ -19,25 +19,24 @@ import (
 )
 
 func TestARunThatHasLostItsMandateStartsNoMove(t *testing.T) {
-	for name, change := range map[string]func(*driver){
-		"its Job is replaced":     func(d *driver) { d.s.Job.UID = "other" },
-		"the mode is report":      func(d *driver) { d.s.Settings.Mode = config.Report },
-		"the settings are wrong":  func(d *driver) { d.s.SettingsErr = errors.New("a typo") },
-		"the state is unreadable": func(d *driver) { d.s.StateErr = errors.New("corrupt") },
+	for name, tc := range map[string]struct {
+		change   func(*driver)
+		runFails bool
+	}{
+		"its Job is replaced":     {func(d *driver) { d.s.Job.UID = "other" }, true},
+		"the mode is report":      {func(d *driver) { d.s.Settings.Mode = config.Report }, false},
+		"the settings are wrong":  {func(d *driver) { d.s.SettingsErr = errors.New("a typo") }, true},
+		"the state is unreadable": {func(d *driver) { d.s.StateErr = errors.New("corrupt") }, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDriver(t, fixture.VM("p"))
 			d.s.Job.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: "job"}}
 			d.newRun("job")
-			d.before = func(a action.Action) {
-				if _, is := a.(action.Recheck); is {
-					change(d)
-				}
-			}
+			d.atRecheck(tc.change)
 			d.work(0)
 			assert.Empty(t, d.requested)
 			require.NotNil(t, d.exit)
-			assert.Equal(t, name != "the mode is report", d.exit.Err != nil)
+			assert.Equal(t, tc.runFails, d.exit.Err != nil)
 		})
 	}
 }

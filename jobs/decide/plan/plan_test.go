@@ -87,12 +87,13 @@ func TestPlainPods(t *testing.T) {
 	s.Add(critical)
 	assert.Equal(t, []string{"native EvictionRefused"}, lines(s, plan.Options{}))
 
-	set.Spec.Replicas = new(int32(0))
-	assert.Equal(t, []string{"native WouldNotReturn"}, lines(fixture.Site(set, pod, fixture.Config("includePods", "true")), plan.Options{}))
-
 	pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	s.Add(pod)
 	assert.Equal(t, []string{"native WouldLoseData"}, lines(s, plan.Options{}))
+
+	set.Spec.Replicas = new(int32(0))
+	s.Add(set)
+	assert.Equal(t, []string{"native WouldNotReturn"}, lines(s, plan.Options{}))
 }
 
 func TestANodeBackAtNoonIsServedAtTenLocalTimeAcrossAClockChange(t *testing.T) {

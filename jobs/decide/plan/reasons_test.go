@@ -189,7 +189,7 @@ func TestNoVMIsLostToARestart(t *testing.T) {
 		}, plan.Busy, "sibling x-a"},
 		"a sibling is missing": {fixture.VMIRS("x").Restartable().Replicas(3), nil, plan.Busy, "only 1 of 3"},
 		"a VM of its pool is down": {restartable(), func(s scene) {
-			s.work.VM.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
+			fixture.JoinPool(s.work.VM)
 			sibling := s.work.VM.DeepCopy()
 			sibling.Name, sibling.Status.Conditions = "y", []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineReady, Status: corev1.ConditionFalse}}
 			s.Add(sibling)

@@ -109,7 +109,7 @@ func TestOnlyVMsOfOnePoolAreSiblings(t *testing.T) {
 	assert.Empty(t, recovery.Shortfall(r.Snapshot, r.WorkloadOf(r.old)))
 
 	for _, vm := range r.VMs {
-		vm.OwnerReferences = []metav1.OwnerReference{{Kind: "VirtualMachinePool", UID: "pool", Controller: new(true)}}
+		fixture.JoinPool(vm)
 	}
 	assert.Equal(t, "its sibling down is not Ready", recovery.Shortfall(r.Snapshot, r.WorkloadOf(r.old)))
 }
