@@ -10,8 +10,11 @@ import (
 	"vmfailback.io/failback/jobs/disk/size"
 )
 
+// mountTable is set at link time by the tests, which cannot mount.
+var mountTable string
+
 func (a *app) addPathFlags() *identity.Paths {
-	p := &identity.Paths{}
+	p := &identity.Paths{MountTable: mountTable}
 	a.flags.StringVar(&p.Persist, "persist", "/persist", "Where the data filesystem is mounted")
 	a.flags.StringVar(&p.Backup, "backup-dir", "/config/backup-persist", "The backup's folder, on CONFIG mounted for writing")
 	a.flags.StringVar(&p.Flag, "flag-file", "/config/"+identity.FlagName, "The flag that asks the next boot to convert")
@@ -46,9 +49,6 @@ func (a *app) backup() error {
 	if err != nil {
 		return err
 	}
-	if files == 0 && !*growOnly {
-		a.note("warning: %s has no identity files; if it is not mounted, mount it and run this again", p.Persist)
-	}
 	a.note("Identity files in the backup: %d. %s now says %s.", files, p.Flag, value)
 	return nil
 }
@@ -69,6 +69,10 @@ func (a *app) restore() error {
 		if err := identity.NoteRecreated(*marker); err != nil {
 			a.note("warning: %v", err) // The note only explains, and must not keep the backup on CONFIG.
 		}
+	}
+	onlyCleanupIsLeft := *cleanup && errors.Is(err, identity.ErrNotSet)
+	if onlyCleanupIsLeft {
+		return p.Clean()
 	}
 	if err != nil || !*cleanup {
 		return err

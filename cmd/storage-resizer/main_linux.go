@@ -47,7 +47,7 @@ var commands = []command{
 	{"shrink", "Shrink the data partition", (*app).shrink},
 	{"grow", "Build the large boot partitions in free space, and switch to them", (*app).grow},
 	{"restore", "Put back the identity files that are lost or damaged", (*app).restore},
-	{"cleanup", "Remove the backup from CONFIG", (*app).cleanup},
+	{"cleanup", "Remove the backup from CONFIG, once the data filesystem has its files", (*app).cleanup},
 	{"version", "Print the version", (*app).version},
 }
 

@@ -17,12 +17,16 @@ import (
 // resizer is the program under test.
 var resizer string
 
+// mountTable is the file that the program reads in place of /proc/self/mountinfo.
+var mountTable string
+
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "storage-resizer-")
 	if err == nil {
 		resizer = filepath.Join(dir, "storage-resizer")
-		_, buildErr := output("go", "build", "-o", resizer, "../../cmd/storage-resizer")
-		err = errors.Join(buildErr, provideTools())
+		mountTable = filepath.Join(dir, "mountinfo")
+		_, buildErr := output("go", "build", "-ldflags", "-X 'main.mountTable="+mountTable+"'", "-o", resizer, "../../cmd/storage-resizer")
+		err = errors.Join(buildErr, os.WriteFile(mountTable, nil, 0o600), provideTools())
 	}
 	code := 1
 	if err == nil {

@@ -123,7 +123,7 @@ func TestAKilledProcessIsRunAgain(t *testing.T) {
 // EVE checks and backs up while it runs, and shrinks, grows and restores during the next boot.
 func TestEVEsSequence(t *testing.T) {
 	t.Parallel()
-	im, persist, config := fragile().make(t), t.TempDir(), t.TempDir()
+	im, persist, config := fragile().make(t), mountPoint(t, "/", "ext4"), t.TempDir()
 	tree{"certs/ecdh.key.pem": []byte("key"), "checkpoint/lastconfig": []byte("config")}.writeTo(t, persist)
 	tree{"server": []byte("controller.example")}.writeTo(t, config)
 	persistBefore, persistErr := digestsIn(persist)

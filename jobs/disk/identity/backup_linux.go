@@ -13,7 +13,11 @@ import (
 )
 
 // Paths say where the data filesystem is mounted, and where on CONFIG the backup and the flag go.
-type Paths struct{ Persist, Backup, Flag string }
+type Paths struct {
+	Persist, Backup, Flag string
+	// MountTable stands in for the kernel's, if it is set.
+	MountTable string
+}
 
 // Validate refuses a backup folder that may hold more than a backup, because it will be removed.
 func (p Paths) Validate() error {
@@ -53,27 +57,48 @@ func (p Paths) backedUp() (names []string) {
 // Arm copies the identity files, unless the value is GrowOnly, and then sets the flag. It returns how many the backup holds.
 // A backup that the flag already vouches for is kept: it may be the only sound copy.
 func (p Paths) Arm(value string) (files int, err error) {
-	before, err := ReadFlag(p.Flag)
+	before, err := p.readFlag()
 	if err != nil {
 		return 0, err
 	}
-	manifest, manifestErr := os.Stat(filepath.Join(p.Backup, manifestName))
-	if vouchedFor := before != "" && manifestErr == nil && manifest.Size() > 0; !vouchedFor {
-		if err := p.backUp(value); err != nil {
-			return 0, errors.Join(err, remove(p.Backup))
-		}
+	shrinkWasAskedFor := before != "" && before != GrowOnly
+	vouchedFor := (before != "" && p.hasCompleteBackup()) || (shrinkWasAskedFor && len(p.backedUp()) > 0)
+	if vouchedFor {
+		_, err = p.readManifest() // No shrink may rely on a backup that cannot be restored.
+	} else {
+		err = p.backUp(value)
+	}
+	if err != nil {
+		return 0, err
 	}
 	return len(p.backedUp()), replace(p.Flag, []byte(value+"\n"), 0o644)
 }
 
+// backUp takes the place of any earlier backup.
 func (p Paths) backUp(value string) error {
-	if err := remove(p.Backup); err != nil || value == GrowOnly {
+	err := p.checkDispensable()
+	if err != nil {
 		return err
+	}
+	if value == GrowOnly {
+		return p.removeBackup()
 	}
 	sizes, err := p.listFiles()
 	if err != nil {
 		return err
 	}
+	err = p.removeBackup()
+	if err != nil {
+		return err
+	}
+	err = p.copyFiles(sizes)
+	if err != nil {
+		return errors.Join(err, p.removeBackup())
+	}
+	return nil
+}
+
+func (p Paths) copyFiles(sizes map[string]int64) error {
 	var config syscall.Statfs_t
 	if err := errors.Join(makeFolder(p.Backup), syscall.Statfs(p.Backup, &config)); err != nil {
 		return err
@@ -96,10 +121,11 @@ func (p Paths) backUp(value string) error {
 	return replace(filepath.Join(p.Backup, manifestName), manifest, 0o600)
 }
 
-// listFiles returns the size of each identity file.
+// listFiles returns the size of each identity file. There is at least one.
 func (p Paths) listFiles() (map[string]int64, error) {
-	if _, err := os.Stat(p.Persist); err != nil {
-		return nil, fmt.Errorf("%w; name the mounted data filesystem with --persist", err)
+	err := p.checkMounted()
+	if err != nil {
+		return nil, err
 	}
 	persist, sizes := os.DirFS(p.Persist), map[string]int64{}
 	for _, pattern := range slices.Concat(writtenOnce, rewritten) {
@@ -114,25 +140,8 @@ func (p Paths) listFiles() (map[string]int64, error) {
 			}
 		}
 	}
+	if len(sizes) == 0 {
+		return nil, fmt.Errorf("%s has no identity files; name the device's data filesystem with --persist", p.Persist)
+	}
 	return sizes, nil
-}
-
-// Disarm removes the flag, and then the backup.
-func (p Paths) Disarm() error {
-	if err := remove(p.Flag); err != nil {
-		return err
-	}
-	return p.Clean()
-}
-
-// Clean removes what a conversion has left on CONFIG, where any extra file keeps the TPM from unsealing the vault's key.
-func (p Paths) Clean() error {
-	flag, err := ReadFlag(p.Flag)
-	if err != nil {
-		return err
-	}
-	if flag != "" {
-		return fmt.Errorf("%s is still set, so the backup is still needed; run `restore --cleanup`", p.Flag)
-	}
-	return errors.Join(remove(p.Backup), remove(p.Flag), remove(draftOf(p.Flag)))
 }

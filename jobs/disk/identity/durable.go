@@ -26,7 +26,7 @@ func replace(name string, content []byte, mode fs.FileMode) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(draftOf(name)))
 	}
-	return syncFolder(filepath.Dir(name))
+	return syncPath(filepath.Dir(name))
 }
 
 func makeFolder(name string) error {
@@ -39,7 +39,7 @@ func makeFolder(name string) error {
 	if err := os.Mkdir(name, 0o755); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(name))
+	return syncPath(filepath.Dir(name))
 }
 
 // remove returns once a file or folder is durably gone.
@@ -50,13 +50,13 @@ func remove(name string) error {
 	if err := os.RemoveAll(name); err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(name))
+	return syncPath(filepath.Dir(name))
 }
 
-func syncFolder(name string) error {
-	folder, err := os.Open(name)
+func syncPath(name string) error {
+	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return errors.Join(file.Sync(), file.Close())
 }

@@ -1,12 +1,14 @@
 package identity_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"vmfailback.io/failback/jobs/disk/identity"
 )
@@ -26,10 +28,23 @@ func read(t *testing.T, dir, name string) string {
 	return string(content)
 }
 
+// mountEmpty puts a new filesystem at Persist, as far as the table of mounts can tell.
+func mountEmpty(t *testing.T, p *identity.Paths) {
+	t.Helper()
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	require.NoError(t, err)
+	var stat unix.Stat_t
+	require.NoError(t, unix.Stat(dir, &stat))
+	p.Persist = dir
+	p.MountTable = filepath.Join(t.TempDir(), "mountinfo")
+	write(t, p.MountTable, "", fmt.Sprintf("30 1 %d:%d / %s rw - ext4 /dev/sda9 rw\n", unix.Major(stat.Dev), unix.Minor(stat.Dev), dir))
+}
+
 func armed(t *testing.T) identity.Paths {
 	t.Helper()
 	dir := t.TempDir()
-	p := identity.Paths{Persist: t.TempDir(), Backup: filepath.Join(dir, "backup"), Flag: filepath.Join(dir, "flag")}
+	p := identity.Paths{Backup: filepath.Join(dir, "backup"), Flag: filepath.Join(dir, "flag")}
+	mountEmpty(t, &p)
 	for _, name := range []string{key, config, ports, ".fscrypt/policies/1a", "vault/large"} {
 		write(t, p.Persist, name, `"old"`)
 	}
@@ -61,7 +76,7 @@ func TestWhatIsRestored(t *testing.T) {
 
 func TestASecondBackupKeepsTheOnlySoundCopy(t *testing.T) {
 	p := armed(t)
-	p.Persist = t.TempDir()
+	mountEmpty(t, &p)
 	_, err := p.Arm("70G")
 	require.NoError(t, err)
 	assert.Equal(t, "70G\n", read(t, p.Flag, ""))
@@ -81,8 +96,9 @@ func TestADamagedBackupIsNotRestored(t *testing.T) {
 	assert.Equal(t, "live", read(t, p.Persist, key))
 }
 
-func TestABackupWithoutTheFlagIsOnlyRemoved(t *testing.T) {
+func TestAPartialBackupIsOnlyRemoved(t *testing.T) {
 	p := armed(t)
+	require.NoError(t, os.Remove(filepath.Join(p.Backup, ".sha256sums")))
 	require.NoError(t, os.Remove(p.Flag))
 	write(t, p.Persist, key, "live")
 	_, err := p.Restore()
@@ -121,4 +137,16 @@ func TestOnlyABackupMayBeTheBackupFolder(t *testing.T) {
 	for _, p.Backup = range []string{other, filepath.Dir(p.Flag), filepath.Join(p.Persist, "certs")} {
 		assert.ErrorContains(t, p.Validate(), "a folder of its own")
 	}
+}
+
+func TestTheKernelsTableOfMountsIsRead(t *testing.T) {
+	p := armed(t)
+	p.MountTable = ""
+	_, err := p.Restore()
+	assert.ErrorContains(t, err, "nothing is mounted at")
+
+	p.Persist = "/proc"
+	p.Backup = t.TempDir()
+	_, err = p.Arm("78G")
+	assert.ErrorContains(t, err, "/proc is proc")
 }

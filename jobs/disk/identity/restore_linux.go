@@ -15,62 +15,90 @@ import (
 )
 
 // Restore puts back each identity file that is lost or damaged, and returns their names.
-// Without the flag, the backup may be a partial one, so it is removed instead.
+// Without the flag it restores nothing: it removes a partial backup, and refuses a complete one.
 func (p Paths) Restore() (restored []string, err error) {
-	flag, err := ReadFlag(p.Flag)
+	flag, err := p.readFlag()
+	switch {
+	case err != nil:
+		return nil, err
+	case flag == "" && p.hasCompleteBackup():
+		return nil, fmt.Errorf("%s is a complete backup, but %s is %w; name the flag with --flag-file, or run `cleanup` if no conversion is under way",
+			p.Backup, p.Flag, ErrNotSet)
+	case flag == "":
+		return nil, p.Clean()
+	case flag == GrowOnly && len(p.backedUp()) == 0:
+		return nil, nil
+	}
+	err = p.checkMounted()
 	if err != nil {
 		return nil, err
 	}
-	if flag == "" {
-		return nil, p.Clean()
+	entries, err := p.readManifest()
+	problems := []error{err} // The sound entries of a damaged manifest are still worth restoring.
+	for _, file := range entries {
+		if p.isInPlace(file) {
+			continue
+		}
+		err := p.restoreFile(file)
+		if err == nil {
+			restored = append(restored, file.name)
+		}
+		problems = append(problems, err)
 	}
+	return restored, errors.Join(problems...)
+}
+
+// ErrNotSet says that there is a complete backup, and no flag that asks for it to be restored.
+var ErrNotSet = errors.New("not set")
+
+// entry is a line of the manifest.
+type entry struct{ name, digest string }
+
+// readManifest returns the sound entries even with an error. It fails unless they cover every file in the backup.
+func (p Paths) readManifest() (entries []entry, err error) {
 	unlisted := p.backedUp()
 	manifest, err := os.ReadFile(filepath.Join(p.Backup, manifestName))
 	if errors.Is(err, fs.ErrNotExist) && len(unlisted) == 0 {
-		return nil, nil
+		return nil, fmt.Errorf("there is no backup in %s; name its folder with --backup-dir, or remove %s if it is lost", p.Backup, p.Flag)
 	}
+	byHand := fmt.Sprintf("compare it with %s by hand, and then remove %s and %s", p.Persist, p.Flag, p.Backup)
 	if err != nil {
-		return nil, fmt.Errorf("the backup has no digests; compare it with %s by hand, and then remove %s: %w", p.Persist, p.Flag, err)
-	}
-	if _, err := os.Stat(p.Persist); err != nil {
-		return nil, fmt.Errorf("%w; name the mounted data filesystem with --persist", err)
+		return nil, fmt.Errorf("the backup has no digests; %s: %w", byHand, err)
 	}
 	var problems []error
 	for line := range strings.Lines(string(manifest)) {
 		digest, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "  ")
 		if !filepath.IsLocal(name) {
-			problems = append(problems, fmt.Errorf("the backup's list of digests is damaged at %.80q", line))
+			problems = append(problems, fmt.Errorf("the backup's list of digests is damaged at %.80q; %s", line, byHand))
 			continue
 		}
 		unlisted = slices.DeleteFunc(unlisted, func(other string) bool { return other == name })
-		done, err := p.restoreFile(name, digest)
-		if done {
-			restored = append(restored, name)
-		}
-		problems = append(problems, err)
+		entries = append(entries, entry{name, digest})
 	}
 	if len(unlisted) > 0 {
-		problems = append(problems, fmt.Errorf("the backup has no digest for %s; compare that by hand, and then remove %s", strings.Join(unlisted, ", "), p.Flag))
+		problems = append(problems, fmt.Errorf("the backup has no digest for %s; %s", strings.Join(unlisted, ", "), byHand))
 	}
-	return restored, errors.Join(problems...)
+	return entries, errors.Join(problems...)
 }
 
-func (p Paths) restoreFile(name, digest string) (restored bool, err error) {
-	target := filepath.Join(p.Persist, name)
-	live, liveErr := os.ReadFile(target)
-	saved, err := os.ReadFile(filepath.Join(p.Backup, name))
-	if liveErr == nil && (digestOf(live) == digest || isNewerVersion(name, live, saved)) {
-		return false, nil
+// isInPlace says whether the data filesystem has a file as it was backed up, or a newer version of it.
+func (p Paths) isInPlace(file entry) bool {
+	live, err := os.ReadFile(filepath.Join(p.Persist, file.name))
+	saved, _ := os.ReadFile(filepath.Join(p.Backup, file.name)) // A sound file needs no backup.
+	return err == nil && (digestOf(live) == file.digest || isNewerVersion(file.name, live, saved))
+}
+
+func (p Paths) restoreFile(file entry) error {
+	saved, err := os.ReadFile(filepath.Join(p.Backup, file.name))
+	if err != nil || digestOf(saved) != file.digest {
+		return errors.Join(fmt.Errorf("%s is lost or changed, and its backup is damaged; the device may have to be onboarded again", file.name), err)
 	}
-	if err != nil || digestOf(saved) != digest {
-		return false, errors.Join(fmt.Errorf("%s is lost or changed, and its backup is damaged; the device may have to be onboarded again", name), err)
-	}
+	target := filepath.Join(p.Persist, file.name)
 	mode := fs.FileMode(0o600)
 	if info, err := os.Stat(target); err == nil {
 		mode = info.Mode().Perm()
 	}
-	err = replace(target, saved, mode)
-	return err == nil, err
+	return replace(target, saved, mode)
 }
 
 // isNewerVersion says whether a file that differs from its backup may have been updated, and not damaged.
