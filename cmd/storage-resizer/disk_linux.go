@@ -136,9 +136,13 @@ func (a *app) grow() error {
 
 func (a *app) recover() error {
 	f := a.addDiskFlags()
-	discard := a.flags.Bool("discard", false, "Drop the journal without rolling back, which can lose files")
+	discard := a.flags.Bool("discard", false, "Drop a journal that cannot be rolled back")
+	a.flags.BoolVar(&f.ForceRollback, "force", false, "Roll back even if e2fsck would still find errors, as on a failing medium")
 	if err := a.parse(); err != nil {
 		return err
+	}
+	if *discard && f.ForceRollback {
+		return usageError{errors.New("give --discard or --force, not both")}
 	}
 	if *discard {
 		return a.change(f, (*disk.Disk).Discard)

@@ -25,6 +25,8 @@ type Options struct {
 	PersistFormat             layout.Format
 	// FixErrors lets e2fsck repair the data filesystem before it is shrunk.
 	FixErrors bool
+	// ForceRollback rolls the right filesystem back even if that leaves it with errors.
+	ForceRollback bool
 	// DryRun stops before the first write.
 	DryRun bool
 	// Progress gets a line for each step.

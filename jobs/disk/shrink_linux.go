@@ -157,7 +157,8 @@ func (s *shrink) repair() (err error) {
 
 // resize returns with the filesystem small and the journal saying so, or else with the filesystem rolled back.
 func (d *Disk) resize(s *shrink) error {
-	place, record := journal.InFilesystem(s.Partition), journal.Record{Step: journal.Shrinking, Target: s.after.Size, Visits: s.superblock.Visits}
+	place := journal.InFilesystem(s.Partition)
+	record := journal.Record{Step: journal.Shrinking, Target: s.after.Size, Visits: s.superblock.Visits, Filesystem: s.superblock.ID}
 	if s.guard != nil {
 		record.Log = s.guard.Log()
 		if err := place.Write(d.device, record); err != nil {

@@ -61,19 +61,33 @@ func TestRecover(t *testing.T) {
 	succeeds(t, mounted.run("recover", "--discard"))
 	mounted.assertStep("none")
 
-	for why, at := range map[string]int64{"a newer storage-resizer": 16, "is damaged": 40} {
+	newer := base.copyFor(t)
+	newer.setJournalFormat(3)
+	newer.fails("a newer storage-resizer", "convert")
+	newer.fails("a newer storage-resizer", "recover", "--discard")
+
+	for _, at := range []int64{16, 40} {
 		im := base.copyFor(t)
 		im.write(int64(place)+at, []byte{im.read(place.Extent())[at] + 1})
-		im.fails(why, "convert")
+		im.fails("is damaged", "convert")
+		im.discardsOnlyTheJournal()
 	}
+
+	base.unchangedBy(func() {
+		cmd := exec.Command(resizer, base.command("recover", "--discard")...)
+		cmd.Env = []string{"PATH=" + t.TempDir()}
+		assert.Contains(t, runCommand(t, cmd).errOut, "install e2fsprogs", "a rollback that cannot be tried may yet work")
+	})
 
 	rotten := base.copyFor(t)
 	file := rotten.open()
 	record, err := place.Read(file)
 	require.NoError(t, errors.Join(err, file.Close()))
 	rotten.write(base.part("P3").Start+record.Log.First, []byte("rot!"))
-	assert.Contains(t, rotten.run("recover").errOut, "has errors after its rollback")
+	rotten.fails("would still have errors", "recover")
+	assert.Contains(t, rotten.run("recover", "--force").errOut, "has errors after its rollback")
 	rotten.assertStep("shrink")
+	rotten.discardsOnlyTheJournal()
 }
 
 // A stand-in for resize2fs damages the filesystem, and then fails or claims success.
@@ -173,6 +187,7 @@ func TestBadFlagsExitWith2(t *testing.T) {
 		"check --disk d --sector 100":    "512 or 4096",
 		"grow --disk d --imga 1.5G":      "is not a size",
 		"grow --disk d --imga 99999999T": "out of range",
+		"recover --discard --force":      "not both",
 		"shrink --disk d":                "give --shrink-to",
 		"backup" + paths:                 "either --target or --grow-only",
 		"backup --target -5G" + paths:    "is not a size",

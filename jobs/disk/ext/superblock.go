@@ -18,6 +18,15 @@ type Visits struct {
 	Mounts               uint16
 }
 
+// ID tells a filesystem from any other. Neither a mount nor resize2fs changes it.
+type ID struct {
+	UUID      [16]byte
+	CreatedAt uint32
+}
+
+// SuperblockAt is the superblock's offset in its partition.
+const SuperblockAt = 1024
+
 // Superblock holds what a plan needs of a filesystem. Its figures may be stale while it is mounted.
 type Superblock struct {
 	Size, Used, BlockSize int64
@@ -26,6 +35,7 @@ type Superblock struct {
 	// StableInodes forbids a shrink, which renumbers them.
 	StableInodes bool
 	Visits       Visits
+	ID           ID
 }
 
 // Probe says what a partition holds. It ignores the superblock's checksum, which a power cut can tear.
@@ -37,7 +47,7 @@ func Probe(partition io.ReaderAt) (layout.Format, Superblock, error) {
 	if hasUberblock(head[128*size.KiB:]) { // ZFS leaves an old ext superblock in place, so it goes first.
 		return layout.ZFS, Superblock{}, nil
 	}
-	raw := head[1024:2048]
+	raw := head[SuperblockAt:][:1024]
 	word := func(at int) uint32 { return binary.LittleEndian.Uint32(raw[at:]) }
 	const magic, needsRecovery, has64Bits, largestLogBlockSize = 0xef53, 0x4, 0x80, 6
 	if uint16(word(0x38)) != magic || word(0x18) > largestLogBlockSize {
@@ -52,6 +62,7 @@ func Probe(partition io.ReaderAt) (layout.Format, Superblock, error) {
 		Size: blocks * blockSize, Used: (blocks - free) * blockSize, BlockSize: blockSize, Unclean: features&needsRecovery != 0,
 		StableInodes: word(0x5c)&0x800 != 0,
 		Visits:       Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
+		ID:           ID{UUID: [16]byte(raw[0x68:]), CreatedAt: word(0x108)},
 	}, nil
 }
 

@@ -75,6 +75,23 @@ func (f Filesystem) Verify() error {
 	return nil
 }
 
+// ErrFlawed says that e2fsck has run, and has found errors or no filesystem.
+var ErrFlawed = errors.New("it does not pass")
+
+// VerifyView is Verify for what a partition would hold. Any error but ErrFlawed leaves the answer open.
+func VerifyView(view io.ReaderAt, length int64) error {
+	output, err := relay.Run(command("e2fsck", "-f", "-n", relay.Path), relay.Target{ReadWriter: readOnly{view}}, length)
+	const uncorrected, unreadable = 4, 8
+	var code relay.ExitError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &code) && code&^(uncorrected|unreadable) == 0:
+		return fmt.Errorf("%w %w", ErrFlawed, complaint("e2fsck", output, err))
+	}
+	return complaint("e2fsck", output, err)
+}
+
 // Repair replays the journal, and with all, mends whatever else e2fsck finds. Only Verify says whether that worked.
 func (f Filesystem) Repair(all bool) error {
 	args := []string{"-y", "-E", "journal_only"}

@@ -5,6 +5,7 @@ package journal
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -37,15 +38,18 @@ type Record struct {
 	Log    undo.Log
 	// Visits shows whether anyone else has touched the filesystem since.
 	Visits ext.Visits
+	// Filesystem is the one that is shrunk. Format 1 lacks it, and has zeros in its place.
+	Filesystem ext.ID
 }
 
 const (
 	magic   = "storage-resizer\n"
-	version = 1
+	version = 2
 	// Size is that of the journal.
 	Size = 512
 )
 
+// stored is followed by zeros, and by a checksum in the last four bytes. That, Magic and Version keep their places in every format.
 type stored struct {
 	Magic   [len(magic)]byte
 	Version uint32
@@ -64,6 +68,9 @@ func InTail(t layout.Table) Place { return Place(t.Usable.End() - Size) }
 // Extent is the bytes that the journal takes.
 func (p Place) Extent() layout.Extent { return layout.Extent{Start: int64(p), Size: Size} }
 
+// ErrDamaged says that no storage-resizer can use a journal.
+var ErrDamaged = errors.New("damaged")
+
 // Read returns the zero Record if there is no journal.
 func (p Place) Read(disk io.ReaderAt) (Record, error) {
 	sector, err := device.Read(disk, p.Extent())
@@ -72,11 +79,12 @@ func (p Place) Read(disk io.ReaderAt) (Record, error) {
 	}
 	var s stored
 	_, err = binary.Decode(sector, binary.LittleEndian, &s)
-	if s.Version > version {
+	whole := err == nil && binary.LittleEndian.Uint32(sector[Size-4:]) == checksum(sector)
+	if whole && s.Version > version {
 		return Record{}, fmt.Errorf("a newer storage-resizer left a journal of version %d; finish with that one", s.Version)
 	}
-	if err != nil || !bytes.Equal(sector, encode(s.Record)) || s.Step > Growing {
-		return Record{}, fmt.Errorf("the journal at byte %d is damaged; copy the disk, then run `recover --discard` and e2fsck", p)
+	if !whole || s.Version == 0 || s.Step > Growing {
+		return Record{}, fmt.Errorf("the journal at byte %d is %w; copy the disk, then run `recover --discard` and e2fsck", p, ErrDamaged)
 	}
 	return s.Record, nil
 }
@@ -107,6 +115,8 @@ func (p Place) Clear(disk device.Device) error {
 func encode(r Record) []byte {
 	sector := make([]byte, Size)
 	_, _ = binary.Encode(sector, binary.LittleEndian, stored{[len(magic)]byte([]byte(magic)), version, r}) // Its size is fixed, and fits.
-	binary.LittleEndian.PutUint32(sector[Size-4:], crc32.ChecksumIEEE(sector[:Size-4]))
+	binary.LittleEndian.PutUint32(sector[Size-4:], checksum(sector))
 	return sector
 }
+
+func checksum(sector []byte) uint32 { return crc32.ChecksumIEEE(sector[:Size-4]) }

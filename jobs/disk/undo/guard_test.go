@@ -64,6 +64,11 @@ func TestAnyWritesCanBeReadBackAndUndone(t *testing.T) {
 		}
 		assert.True(t, bytes.Equal(want, disk.bytes[:len(want)]))
 		assert.True(t, bytes.Equal(before[:inUse], disk.synced[0][:inUse]), "nothing is overwritten before the log is durable")
+		preview, err := guard.Log().Preview(disk)
+		require.NoError(t, err)
+		previewed, err := device.Read(preview, layout.Extent{Start: 7, Size: inUse - 9})
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(before[7:inUse-2], previewed))
 		require.NoError(t, guard.Log().RollBack(disk))
 		assert.True(t, bytes.Equal(before[:inUse], disk.bytes[:inUse]))
 	}

@@ -88,8 +88,15 @@ func (l Log) content(segment []byte, i int) []byte {
 }
 
 // RollBack puts every saved block back, and leaves the sync to the caller. It can be repeated.
-// It stops at the first segment that is not whole: that one was never synced, so its blocks were never overwritten.
 func (l Log) RollBack(partition device.ReadWriter) error {
+	return l.eachBlock(partition, func(block, _ int64, content []byte) error {
+		_, err := partition.WriteAt(content, block)
+		return err
+	})
+}
+
+// eachBlock stops at the first segment that is not whole: that one was never synced, so its blocks were never overwritten.
+func (l Log) eachBlock(partition io.ReaderAt, visit func(block, savedAt int64, content []byte) error) error {
 	for at := l.First; at != 0; {
 		head, segment, err := l.readSegment(partition, at)
 		if err != nil || segment == nil {
@@ -97,7 +104,8 @@ func (l Log) RollBack(partition device.ReadWriter) error {
 		}
 		for i := range int(head.Count) {
 			block := int64(binary.LittleEndian.Uint64(segment[headerBytes+i*offsetBytes:]))
-			if _, err := partition.WriteAt(l.content(segment, i), block); err != nil {
+			err := visit(block, at+int64(i+1)*l.BlockSize, l.content(segment, i))
+			if err != nil {
 				return err
 			}
 		}
