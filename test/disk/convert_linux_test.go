@@ -138,7 +138,7 @@ func TestOtherDisksConvert(t *testing.T) {
 
 func TestObstaclesAreFoundBeforeTheFirstWrite(t *testing.T) {
 	t.Parallel()
-	base := fragile().make(t)
+	base := fragileDisk(t)
 	data, esp := base.part("P3"), base.part("EFI System")
 	for why, spoil := range map[string]func(*image){
 		"P3 is ZFS":               func(im *image) { im.write(data.Start+130*size.KiB, []byte{0x0c, 0xb1, 0xba, 0, 0, 0, 0, 0}) },
@@ -216,7 +216,7 @@ func TestDamagedTables(t *testing.T) {
 
 func TestRepairsAreMadeOnlyOnRequest(t *testing.T) {
 	t.Parallel()
-	base := fragile().make(t)
+	base := fragileDisk(t)
 
 	damaged := base.copyFor(t)
 	damaged.debugfs("sif certs/ecdh.key.pem links_count 2")
@@ -236,7 +236,7 @@ func TestRepairsAreMadeOnlyOnRequest(t *testing.T) {
 
 func TestAMountedPartitionIsDeclined(t *testing.T) {
 	t.Parallel()
-	im := fragile().make(t)
+	im := fragileDisk(t)
 	sys := fstest.MapFS{}
 	for _, p := range im.partitions() {
 		sys[fmt.Sprintf("dev/block/8:0/sda%d/start", p.Number)] = &fstest.MapFile{Data: fmt.Appendln(nil, p.Start/512)}
@@ -267,7 +267,7 @@ func TestAMountedPartitionIsDeclined(t *testing.T) {
 
 func TestAnImageThatIsInUseIsDeclined(t *testing.T) {
 	t.Parallel()
-	im := fragile().unrecorded(t)
+	im := fragileDisk(t)
 	other, err := device.Open(im.path, true)
 	require.NoError(t, err)
 	im.fails("in use by another run", "convert")

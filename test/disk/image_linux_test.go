@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -58,6 +59,26 @@ func fragile() recipe {
 		written: 400, deleted: 272, fileSize: 90 * size.KiB,
 		want: layout.Policy{Sizes: layout.Sizes{ESP: 33 * mib, ESPB: 33 * mib, IMGA: 2 * mib, IMGB: 2 * mib}, Margin: mib, MaxFullPercent: 90},
 	}
+}
+
+// firstFragile is made once, which takes seconds, and is only ever copied.
+var firstFragile struct {
+	sync.Mutex
+	*image
+}
+
+func fragileDisk(t *testing.T) *image {
+	t.Helper()
+	firstFragile.Lock()
+	defer firstFragile.Unlock()
+	if firstFragile.image == nil {
+		im := fragile().make(t)
+		kept := filepath.Join(filepath.Dir(resizer), "fragile.img") // That folder outlives the test.
+		im.tool("cp", "--sparse=always", im.path, kept)
+		im.path = kept
+		firstFragile.image = im
+	}
+	return firstFragile.copyFor(t)
 }
 
 // oldEVE has EVE's real sizes.

@@ -74,6 +74,7 @@ func TestJournals(t *testing.T) {
 }
 
 func journalIsFinished(t *testing.T, im *image, step string) {
+	t.Helper()
 	im.assertStep(step)
 	want := im.part("P3")
 	if step == "shrink" {
@@ -88,6 +89,7 @@ func journalIsFinished(t *testing.T, im *image, step string) {
 }
 
 func journalIsForOneFilesystem(t *testing.T, base *image, _ string) {
+	t.Helper()
 	start := base.part("P3").Start
 	for name, replace := range map[string]func(*image){
 		"ZFS":           func(im *image) { im.write(start+130*size.KiB, []byte{0x0c, 0xb1, 0xba, 0, 0, 0, 0, 0}) },

@@ -107,7 +107,7 @@ func TestPowerCuts(t *testing.T) {
 	if *cuts >= 1000 {
 		t.Run("every prefix", func(t *testing.T) {
 			t.Parallel()
-			im := fragile().make(t)
+			im := fragileDisk(t)
 			run, tried := im.conversion(), 0
 			for n := range len(run) {
 				if bulkData := n < run.positionsOf(device.UndoLog)[0]-8; bulkData && n%16 != 0 {
@@ -145,7 +145,7 @@ func (im *image) breaksWithout(barrier device.Barrier, run trace) error {
 
 func TestEverySyncIsNeeded(t *testing.T) {
 	t.Parallel()
-	im := fragile().make(t)
+	im := fragileDisk(t)
 	run := im.conversion()
 	// resumed is a conversion that was killed at some point, with the power still on, and then run again.
 	resumed := func(at int) trace {
@@ -208,7 +208,7 @@ func TestTheOnlySoundGPTIsWrittenLast(t *testing.T) {
 
 func TestPlainResize2fsLosesFilesOnTheFragileDisk(t *testing.T) {
 	t.Parallel()
-	im := fragile().make(t)
+	im := fragileDisk(t)
 	data := im.part("P3")
 	r := &recorder{}
 	run, err := im.through(r, nil, func(*disk.Disk) error {

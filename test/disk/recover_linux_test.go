@@ -21,7 +21,7 @@ import (
 // interrupted returns a disk whose shrink was cut off among its overwrites.
 func interrupted(t *testing.T) *image {
 	t.Helper()
-	im := fragile().make(t)
+	im := fragileDisk(t)
 	run := im.conversion()
 	im.replay(run[:(run.positionsOf(device.UndoLog)[0]+run.positionsOf(device.Shrunk)[0])/2])
 	require.Error(t, im.checkData())
@@ -93,7 +93,7 @@ func TestRecover(t *testing.T) {
 // A stand-in for resize2fs damages the filesystem, and then fails or claims success.
 func TestAShrinkThatGoesWrongIsRolledBack(t *testing.T) {
 	t.Parallel()
-	base := fragile().make(t)
+	base := fragileDisk(t)
 	resize2fs, err := exec.LookPath("resize2fs")
 	require.NoError(t, err)
 	for why, script := range map[string]string{
@@ -118,7 +118,7 @@ func TestAShrinkThatGoesWrongIsRolledBack(t *testing.T) {
 
 func TestAKilledProcessIsRunAgain(t *testing.T) {
 	t.Parallel()
-	im := fragile().make(t)
+	im := fragileDisk(t)
 	for _, line := range []string{"Shrinking", "Building ESP-B"} {
 		cmd := exec.Command(resizer, im.command("convert")...)
 		stderr, err := cmd.StderrPipe()
@@ -137,7 +137,7 @@ func TestAKilledProcessIsRunAgain(t *testing.T) {
 // EVE checks and backs up while it runs, and shrinks, grows and restores during the next boot.
 func TestEVEsSequence(t *testing.T) {
 	t.Parallel()
-	im, persist, config := fragile().make(t), mountPoint(t, "/", "ext4"), t.TempDir()
+	im, persist, config := fragileDisk(t), mountPoint(t, "/", "ext4"), t.TempDir()
 	tree{"certs/ecdh.key.pem": []byte("key"), "checkpoint/lastconfig": []byte("config")}.writeTo(t, persist)
 	tree{"server": []byte("controller.example")}.writeTo(t, config)
 	persistBefore, persistErr := digestsIn(persist)
