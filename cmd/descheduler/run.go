@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/descheduler/pkg/framework/pluginregistry"
 	frameworktypes "sigs.k8s.io/descheduler/pkg/framework/types"
 
+	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/trigger"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/plugins"
@@ -37,6 +38,12 @@ func run(ctx context.Context, server *options.DeschedulerServer, narrowCache boo
 	}
 	descheduler.SetupPlugins()
 	plugins.Register(pluginregistry.PluginRegistry)
+	connection, _ := client.Discovery().RESTClient().(*rest.RESTClient)
+	own, err := kube.Borrow(connection, names.Namespace())
+	if err != nil {
+		return err
+	}
+	restrain(pluginregistry.PluginRegistry, own, server.DryRun)
 	var moveErr error
 	keepError(pluginregistry.PluginRegistry, &moveErr)
 

@@ -76,6 +76,8 @@ func purposeOf(run state.Run) string {
 	switch {
 	case run.Trigger == state.TriggerManual:
 		return strings.TrimSpace("failback run " + run.Request.String())
+	case run.Trigger == state.TriggerPolicy:
+		return "a strategy of policy.yaml"
 	case run.Trigger == state.TriggerFollowUp:
 		return "moves left in flight"
 	case len(run.Returned) > 0:

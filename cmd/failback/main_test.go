@@ -48,7 +48,7 @@ func TestBadInputExitsWithTwoAndNamesTheCause(t *testing.T) {
 		"failback plan -f testdata/plan.txt":     "plan.txt: document 1",
 		"failback plan -f - --now noon":          "RFC 3339",
 		"failback plan -f - --assume-ready z":    `no node "z"`,
-		"failback run --allow-restart":           "needs VMs by name",
+		"failback run --allow-restart":           "need VMs by name",
 		"failback plan -f - -l a=(":              "--selector",
 		"failback plan -f - -n apps typo":        `no VM "typo"`,
 		"failback plan -f - --node z":            `no node "z"`,

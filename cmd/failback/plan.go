@@ -161,13 +161,24 @@ func nobodyAway(s *snapshot.Snapshot) string {
 	return "No VM is away from home."
 }
 
+// drawRemedies prints each different remedy once, and only the first few of one reason.
 func drawRemedies(t *table, skips []plan.Skip) {
-	for i, reason := range slices.DeleteFunc(plan.Reasons(), func(r plan.Reason) bool {
-		return !slices.ContainsFunc(skips, func(s plan.Skip) bool { return s.Reason == r })
-	}) {
-		if i == 0 {
-			t.line("")
+	const mostOfAReason = 3
+	remedies := map[plan.Reason][]string{}
+	for _, skip := range skips {
+		if known := remedies[skip.Reason]; len(known) <= mostOfAReason && !slices.Contains(known, skip.Remedy) {
+			remedies[skip.Reason] = append(known, skip.Remedy)
 		}
-		t.line(fmt.Sprintf("%s: %s", reason, reason.Remedy()))
+	}
+	if len(skips) > 0 {
+		t.line("")
+	}
+	for _, reason := range plan.Reasons() {
+		for i, remedy := range remedies[reason] {
+			if i == mostOfAReason {
+				remedy = "`failback status VM -n NAMESPACE` has the remedy for each of the others."
+			}
+			t.line(string(reason) + ": " + remedy)
+		}
 	}
 }

@@ -45,7 +45,8 @@ func (a *app) addRequestFlags(cmd *cobra.Command, f *requestFlags) {
 	flags := cmd.Flags()
 	flags.VarP(filter{&f.Selector}, "selector", "l", "Only the VMs with these labels")
 	flags.Var(filter{&f.Node}, "node", "Only the moves to this node")
-	flags.BoolVar(&f.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the named VMs if they cannot migrate, which loses what is on their local disks")
+	flags.BoolVar(&f.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the named VMs if they cannot migrate")
+	flags.BoolVar(&f.AllowDataLoss, "allow-data-loss", false, "Consent, for this run, that a restart of the named VMs loses what they wrote to local disks")
 	flags.BoolVar(&f.IgnoreCooldown, "ignore-cooldown", false, "Move VMs that are resting, also to a node that is flapping")
 	flags.BoolVar(&f.IgnoreWindow, "ignore-window", false, "Move VMs outside the window")
 	acceptAllNamespaces(cmd)
@@ -55,8 +56,8 @@ func (a *app) addRequestFlags(cmd *cobra.Command, f *requestFlags) {
 		if _, err := labels.Parse(f.Selector); err != nil {
 			return fmt.Errorf("--selector: %w", err)
 		}
-		if f.AllowRestart && len(args) == 0 {
-			return errors.New("--allow-restart needs VMs by name")
+		if (f.AllowRestart || f.AllowDataLoss) && len(args) == 0 {
+			return errors.New("--allow-restart and --allow-data-loss need VMs by name")
 		}
 		return nil
 	}

@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,10 +14,13 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 	"vmfailback.io/failback/test/lab/sim"
@@ -153,4 +160,38 @@ func TestAJobThatCannotBeScheduledSaysSoAndKeepsItsPolicy(t *testing.T) {
 	s.must(s.Cordon(s.ctx, "infra", false))
 	assert.Contains(t, s.ended(s.job()).Log, "has changed since this Job was made")
 	assert.Empty(t, s.disturbed())
+}
+
+func TestManualVMsThatCrashStopExactlyOne(t *testing.T) {
+	s := newSite(t)
+	guests := fixture.Several(3, "vm", func(name string) *fixture.Guest { return restartable(name).RunStrategy(virtv1.RunStrategyManual) })
+	s.away(guests...)
+	for _, guest := range guests {
+		s.must(s.Merge(s.ctx, guest.Object(), fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:"1h",%q:"0s"}}}}}`, sim.BootTime, sim.CrashAfter)))
+	}
+	assert.Contains(t, s.exec("failback", "run", "--wait").errOut, "its new guest has ended")
+	s.cli("run", "--wait")
+	assert.Equal(t, []string{"vm0"}, s.disturbed())
+	assert.Regexp(t, "^RestartsHalted: .*vm0", s.why("vm1"))
+}
+
+func TestOurMigrationGivesWayToADrain(t *testing.T) {
+	s := newSite(t, lab.Settings{"migrationCooldown": "1h"})
+	s.away(fixture.VM("db").Eviction(virtv1.EvictionStrategyLiveMigrate))
+	s.Sim.SetTap(&sim.Tap{Before: func(_ *sim.Container, r *http.Request) {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/virtualmachineinstancemigrations") {
+			assert.NoError(t, s.Cordon(s.ctx, "a", true))
+		}
+	}})
+	s.cli("run")
+	s.until("our migration has been asked for", func() bool { return len(s.Sim.Journal().Migrations) > 0 })
+
+	began := time.Now()
+	s.drain("b")
+	t.Log("the drain took", time.Since(began))
+	s.must(errors.Join(s.Cordon(s.ctx, "a", false), s.Cordon(s.ctx, "b", false)))
+	s.until("no Job is running", func() bool { return !objects.JobActive(s.job()) })
+	assert.Contains(t, s.cli("status", "db", "-n", fixture.Namespace), "a can no longer take it")
+	assert.Zero(t, s.state().Counts.Moves[state.Migrate][state.Failed])
+	assert.NotContains(t, s.why("db"), "CoolingDown")
 }

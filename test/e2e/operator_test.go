@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -63,7 +64,8 @@ func TestAViewerSeesWhatAnAdministratorSees(t *testing.T) {
 	s.untilWhy("db", "VolumeNotHealthy")
 	viewer := s.asUser("viewer", names.Viewer)
 	for _, args := range [][]string{{"plan"}, {"plan", "--drain", "b"}, {"history"}, {"status", "--homes"}} {
-		assert.Equal(t, s.cli(args...), s.succeeds(viewer(args...)), args)
+		// The cluster may change between the two looks, and the binding takes a moment.
+		s.until(fmt.Sprint("both see the same by ", args), func() bool { return viewer(args...).out == s.cli(args...) })
 	}
 	assert.Contains(t, s.succeeds(viewer("status", "db", "-n", fixture.Namespace)), "VolumeNotHealthy")
 	assert.Contains(t, s.succeeds(viewer("snapshot")), "handle-disk")
@@ -131,7 +133,7 @@ func TestARunWaitsForAnotherThatIsCancelled(t *testing.T) {
 	assert.Equal(t, []string{"db", "web"}, s.disturbed())
 	assert.Regexp(t, `--node a +active +0 +0 .* cancelled\n`, s.cli("history"))
 	assert.Zero(t, s.state().Counts.Moves[state.Migrate][state.Failed])
-
+	assert.NotContains(t, s.why("db"), "CoolingDown")
 	s.succeeds(operator("run"))
 	s.until("the run has a move in flight", func() bool { return len(s.state().InFlight) > 0 })
 	s.succeeds(operator("cancel"))

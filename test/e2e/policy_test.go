@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
@@ -42,7 +43,9 @@ func (s *site) descheduler(policy string, args ...string) result {
 
 func TestMigrationAwareBesideAStockStrategy(t *testing.T) {
 	s := newSite(t, lab.Settings{config.KeyPolicy: stockPolicy})
-	s.away(fixture.VM("cooling"), fixture.VM("queued"), fixture.VMIRS("free"))
+	consents := func(g *fixture.Guest) *fixture.Guest { return g.Annotate(names.Method, "migrate-or-restart") }
+	s.away(consents(fixture.VM("cooling")), consents(fixture.VM("queued")), consents(fixture.VMIRS("free")),
+		fixture.VM("unasked"), consents(fixture.VM("manual").RunStrategy(virtv1.RunStrategyManual)), consents(fixture.VMI("bare")))
 	s.must(s.Taint(s.ctx, "a", repair)) // The stock strategy evicts all the same.
 	queued := fixture.Migration("queued", "queued")
 	queued.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "nowhere"}
@@ -55,6 +58,7 @@ func TestMigrationAwareBesideAStockStrategy(t *testing.T) {
 	if assert.Len(t, evictions, 1) {
 		assert.Contains(t, evictions[0], "free")
 	}
+	assert.Regexp(t, `a strategy of policy.yaml +active +1 +0`, s.cli("history"))
 	assert.Contains(t, s.exec("failback", "check").out, "policy.yaml enables RemovePodsViolatingNodeAffinity")
 
 	s.until("free runs again", func() bool {

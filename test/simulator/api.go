@@ -24,7 +24,7 @@ func (s *simulation) perform(p *process, next action.Action) error {
 		p.seen.State = s.stored
 	case action.ReadBasics:
 		read := s.basics
-		if len(s.stored.Down) > 0 {
+		if len(s.stored.Watched()) > 0 {
 			read = s.whole
 		}
 		p.seen.Cluster, p.seen.State = read(), s.stored
@@ -153,6 +153,11 @@ func (s *simulation) restart(p *process, move state.Move) error {
 func (s *simulation) stopForRestart(p *process, i *instance, move state.Move) {
 	s.checkMove(p, i, move, s.node(move.To))
 	s.shutDown(i)
+	if g := i.guest; s.guestsCrash && g.manual {
+		g.crashesAfter = pick(s.random, g.bootTime/2, g.bootTime+15*time.Second)
+	} else if s.guestsCrash {
+		g.crashesAfter = g.bootTime / 2
+	}
 	s.checkRestart(p, i, move)
 }
 

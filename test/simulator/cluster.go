@@ -45,7 +45,9 @@ type cluster struct {
 	handMove *migration
 	// While they are set, admission refuses launcher pods, evictions get a 429, and migrations hang.
 	podsRefused, evictionsRefused, migrationsHang bool
-	jobFault                                      jobFault
+	// guestsCrash makes each guest that failback restarts fail, before it is Ready or just after.
+	guestsCrash bool
+	jobFault    jobFault
 	// serial makes names, and changes counts what could change a VM's reason.
 	serial, changes int
 }
@@ -72,7 +74,10 @@ type guest struct {
 	// migrates, consents and startsAgain are what its spec says, known here without asking the planner.
 	migrates, consents, startsAgain bool
 	// onRequest says that an eviction would stop it for good, and startRequested that KubeVirt will start it again.
-	onRequest, startRequested        bool
+	onRequest, startRequested bool
+	// manual says that nothing replaces a guest that has crashed, and crashesAfter how long its next one runs, if that is doomed.
+	manual                           bool
+	crashesAfter                     time.Duration
 	replicas                         int
 	optedOut, stopped, neverReady    bool
 	bootTime, shutdownTime, copyTime time.Duration
@@ -91,6 +96,9 @@ type instance struct {
 	node *node
 	// readyAt is set once it runs, and goneAt once its pod is terminating.
 	readyAt, goneAt time.Time
+	// crashesAt is set if it is doomed, and crashed once that time has come.
+	crashesAt time.Time
+	crashed   bool
 	// beside holds its guest's instances at the time that it began to terminate.
 	beside []*instance
 }
@@ -155,6 +163,9 @@ func newGuest(random *rand.Rand, name string, nodeNames []string, remembers bool
 	case 3:
 		g.RunStrategy(virtv1.RunStrategyRerunOnFailure)
 		g.onRequest = true
+	case 4:
+		g.RunStrategy(virtv1.RunStrategyManual)
+		g.onRequest, g.manual = true, true
 	}
 	// Most guests share the first node, so that its return has several to move.
 	first := pick(random, 0, 0, random.IntN(len(nodeNames)))
@@ -231,7 +242,7 @@ func (g *guest) rank(n *node) int {
 func (i *instance) terminating() bool { return !i.goneAt.IsZero() }
 
 func (i *instance) ready(now time.Time) bool {
-	return i.node != nil && !i.terminating() && !i.readyAt.IsZero() && !now.Before(i.readyAt)
+	return i.node != nil && !i.terminating() && !i.crashed && !i.readyAt.IsZero() && !now.Before(i.readyAt)
 }
 
 func (m *migration) copying() bool { return !m.endsAt.IsZero() && !m.object.IsFinal() }

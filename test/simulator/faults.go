@@ -32,6 +32,7 @@ var faults = []fault{
 	{"refused evictions", func(s *simulation) func() { return raise(&s.evictionsRefused) }},
 	{"hanging migrations", func(s *simulation) func() { return raise(&s.migrationsHang) }},
 	{"guest that never gets Ready", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).neverReady) }},
+	{"guests crash after a restart", func(s *simulation) func() { return raise(&s.guestsCrash) }},
 	{"opt-out", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).optedOut) }},
 	{"stopped guest", (*simulation).stopGuest},
 	{"failing Jobs", (*simulation).breakJobs},
@@ -246,7 +247,10 @@ func (s *simulation) resume() func() {
 	for _, move := range st.Down {
 		s.forgive(move.ID)
 	}
-	st.Down = nil
+	for _, move := range st.Probation {
+		s.forgive(move.ID)
+	}
+	st.Down, st.Probation = nil, nil
 	s.store(st)
 	return nil
 }

@@ -47,6 +47,14 @@ func (c *cluster) reconcileGuest(g *guest) {
 		if i.node == nil {
 			return g.stopped
 		}
+		if !i.crashesAt.IsZero() && !i.crashed && !c.now.Before(i.crashesAt) {
+			i.crashed = true
+			c.changes++
+			return false
+		}
+		if i.crashed && !i.terminating() { // The owner of a Manual VM starts it again once the cause is mended.
+			return g.stopped || !g.manual || !c.guestsCrash
+		}
 		diedWithItsNode := !i.node.up && c.now.Sub(i.node.readyChangedAt) >= failoverAfter
 		return diedWithItsNode || i.terminating() && !c.now.Before(i.goneAt)
 	})
@@ -66,6 +74,9 @@ func (c *cluster) reconcileGuest(g *guest) {
 		}
 		if i.node != nil && i.readyAt.IsZero() && !g.neverReady {
 			i.readyAt = c.now.Add(g.bootTime)
+			if g.crashesAfter > 0 {
+				i.crashesAt, g.crashesAfter = c.now.Add(g.crashesAfter), 0
+			}
 		}
 	}
 }
@@ -166,7 +177,7 @@ func (c *cluster) nextChange() time.Time {
 		}
 	}
 	for i := range c.instances() {
-		consider(i.readyAt, i.goneAt)
+		consider(i.readyAt, i.goneAt, i.crashesAt)
 	}
 	for _, n := range c.nodes {
 		consider(n.readyChangedAt.Add(failoverAfter))

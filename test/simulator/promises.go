@@ -54,8 +54,8 @@ type restart struct {
 	// before holds the guest's instances when it began to stop, which a drain may have caused a moment earlier.
 	before []*instance
 	// overAt is when a replacement was Ready, or someone had said that none is wanted.
-	overAt   time.Time
-	cameBack bool
+	overAt             time.Time
+	cameBack, forgiven bool
 	// haltedAt is when failback stored that it had not come back.
 	haltedAt time.Time
 }
@@ -144,8 +144,8 @@ func (s *simulation) noteReturn(n *node, event config.Event) {
 
 func (s *simulation) forgive(id string) {
 	for _, r := range s.judge.restarts {
-		if r.id == id && r.overAt.IsZero() {
-			r.overAt = s.now
+		if r.id == id {
+			r.overAt, r.forgiven = cmp.Or(r.overAt, s.now), true
 		}
 	}
 }
@@ -206,6 +206,12 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 			s.fail("%s restarted %s while %s, restarted at %s, is still down", p.name, move.Name, r.guest.Name, r.at.Format(time.TimeOnly))
 		}
 	}
+	for other := range s.instances() {
+		stoppedForGood := other.guest.manual && other.crashed && !other.terminating() && readAt.Sub(other.crashesAt) > 2*staleAtMost
+		if stoppedForGood && !s.lastRestartOf(other.guest).forgiven {
+			s.fail("%s restarted %s although %s has crashed since its restart", p.name, move.Name, other.guest.Name)
+		}
+	}
 	if down := s.webhook.downSince; move.Steered && !down.IsZero() && down.Before(p.calls[max(0, len(p.calls)-4)]) {
 		s.fail("%s restarted %s, which needs steering, while the webhook was down", p.name, move.Name)
 	}
@@ -216,6 +222,15 @@ func (s *simulation) checkRestart(p *process, i *instance, move state.Move) {
 		s.fail("%s restarted %s, which can migrate", p.name, move.Name)
 	}
 	s.judge.restarts = append(s.judge.restarts, &restart{id: move.ID, guest: i.guest, at: s.now, before: i.beside})
+}
+
+func (s *simulation) lastRestartOf(g *guest) (last *restart) {
+	for _, r := range s.judge.restarts {
+		if r.guest == g {
+			last = r
+		}
+	}
+	return last
 }
 
 func (s *simulation) checkCancel(m *migration) {

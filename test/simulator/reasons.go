@@ -49,7 +49,7 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 		if i.node == nil {
 			return !s.podsRefused || strings.Contains(row.Message, refusal)
 		}
-		return !i.node.up || i.terminating()
+		return !i.node.up || i.terminating() || i.crashed
 	case plan.Migrating:
 		return s.migrating(i) || slices.ContainsFunc(s.stored.InFlight, func(move state.Move) bool { return move.Name == row.Name })
 	case plan.NeedsRestart:
@@ -80,6 +80,6 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 }
 
 func (s *simulation) wasRestartedAndIsDown(g *guest) bool {
-	onRecord := slices.ContainsFunc(s.stored.Down, func(move state.Move) bool { return move.Subject.Name == g.Name })
+	onRecord := slices.ContainsFunc(s.stored.Watched(), func(move state.Move) bool { return move.Subject.Name == g.Name })
 	return onRecord && !g.stopped && slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
 }

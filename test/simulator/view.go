@@ -112,6 +112,8 @@ func (c *cluster) renderVMI(i *instance) *virtv1.VirtualMachineInstance {
 	}
 	trouble := virtv1.VirtualMachineInstanceCondition{Type: "PodScheduled", Status: corev1.ConditionFalse, Message: "no node has room"}
 	switch {
+	case i.crashed:
+		vmi.Status.Phase, vmi.Status.NodeName = virtv1.Failed, i.node.name
 	case i.node != nil:
 		vmi.Status.NodeName = i.node.name
 	case c.podsRefused:

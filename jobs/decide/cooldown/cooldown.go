@@ -32,6 +32,11 @@ func (p Past) forced(source string, began *metav1.Time) bool {
 	return p.Forced != nil && source != "" && began != nil && p.Forced(source, began.Time)
 }
 
+// aborted reports whether someone cancelled a migration. If that was a failure of ours, the history has it.
+func aborted(s *virtv1.VirtualMachineInstanceMigrationState) bool {
+	return s.Failed && s.AbortRequested
+}
+
 func sourceOf(migration *virtv1.VirtualMachineInstanceMigration) string {
 	status := ptr.Deref(migration.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
 	return cmp.Or(status.SourceNode, migration.Annotations[virtv1.EvacuationMigrationAnnotation])
@@ -71,7 +76,7 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 	}
 	last, length := history.Last(), backoff.Base
 	if p.VMI != nil {
-		if s := p.VMI.Status.MigrationState; s != nil && s.EndTimestamp != nil && !p.forced(s.SourceNode, s.StartTimestamp) {
+		if s := p.VMI.Status.MigrationState; s != nil && s.EndTimestamp != nil && !aborted(s) && !p.forced(s.SourceNode, s.StartTimestamp) {
 			last = later(last, s.EndTimestamp.Time)
 			if s.StartTimestamp != nil {
 				length = max(length, s.EndTimestamp.Sub(s.StartTimestamp.Time))
@@ -86,7 +91,8 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 		}
 	}
 	for _, migration := range p.Migrations {
-		if !migration.IsFinal() || p.forced(sourceOf(migration), &migration.CreationTimestamp) {
+		cancelled := migration.Status.Phase == virtv1.MigrationFailed && migration.DeletionTimestamp != nil
+		if !migration.IsFinal() || cancelled || p.forced(sourceOf(migration), &migration.CreationTimestamp) {
 			continue
 		}
 		end := EndOf(migration)

@@ -46,6 +46,7 @@ func TestRest(t *testing.T) {
 		"up to the cap":               {cooldown.Past{Migrations: migrated(0, 1, 2, 3, 4, 5, 6)}, 6 * time.Hour},
 		"a failure starts it":         {cooldown.Past{Migrations: failed}, 15 * time.Minute},
 		"a slow migration":            {cooldown.Past{VMI: withState(virtv1.VirtualMachineInstanceMigrationState{StartTimestamp: &hourAgo, EndTimestamp: &metav1.Time{Time: fixture.Noon}})}, time.Hour},
+		"a cancel does not":           {cooldown.Past{VMI: withState(virtv1.VirtualMachineInstanceMigrationState{EndTimestamp: &metav1.Time{Time: fixture.Noon}, Failed: true, AbortRequested: true})}, 0},
 		"restarts count":              {cooldown.Past{History: state.History{Ends: []int64{noon - 60, noon}}}, 30 * time.Minute},
 		"ours counts once":            {cooldown.Past{Migrations: ours, History: state.History{Ends: []int64{noon}}}, 15 * time.Minute},
 		"a stock strategy's restart":  {cooldown.Past{Created: fixture.Noon, History: state.History{Cleared: noon - 30}}, 15 * time.Minute},

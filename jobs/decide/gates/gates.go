@@ -170,3 +170,19 @@ func pressureOn(node *corev1.Node) corev1.NodeConditionType {
 	}
 	return ""
 }
+
+// Refuses says why a node that was fit for a move no longer is, by the Node alone, or returns "".
+func Refuses(s *snapshot.Snapshot, node *corev1.Node) string {
+	_, held := node.Annotations[names.Hold]
+	switch {
+	case node.Spec.Unschedulable:
+		return "it is cordoned"
+	case objects.Fenced(node), objects.HasTaint(node, s.DrainTaint()):
+		return "it is being emptied"
+	case held:
+		return "it is held"
+	case pressureOn(node) != "":
+		return "it reports " + string(pressureOn(node))
+	}
+	return ""
+}

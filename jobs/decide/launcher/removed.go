@@ -19,9 +19,6 @@ func removedPart(w *snapshot.Workload) string {
 			return "the template no longer has volume " + v.Name
 		}
 	}
-	if !slices.Equal(disksOf(template, running), disksOf(running, template)) {
-		return "the template's disks are in another order"
-	}
 	// An instance type and a preference add parts by themselves.
 	sized, preferred := w.VM != nil && w.VM.Spec.Instancetype != nil, w.VM != nil && w.VM.Spec.Preference != nil
 	for _, part := range parts {
@@ -30,17 +27,6 @@ func removedPart(w *snapshot.Workload) string {
 		}
 	}
 	return ""
-}
-
-// disksOf names, in order, the disks that another spec has too. The first is the one that boots.
-func disksOf(spec, other *virtv1.VirtualMachineInstanceSpec) (disks []string) {
-	for _, disk := range spec.Domain.Devices.Disks {
-		plugged := slices.ContainsFunc(spec.Volumes, func(v virtv1.Volume) bool { return v.Name == disk.Name && isHotplugged(v) })
-		if !plugged && slices.ContainsFunc(other.Domain.Devices.Disks, func(d virtv1.Disk) bool { return d.Name == disk.Name }) {
-			disks = append(disks, disk.Name)
-		}
-	}
-	return disks
 }
 
 // part is something that KubeVirt's defaults never add to a guest.

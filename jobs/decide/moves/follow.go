@@ -25,8 +25,9 @@ type progress struct {
 	started bool
 	// excused says that it is queued, copying or shutting down, which the default moveTimeout does not count.
 	excused bool
-	// giveUp is why a migration is no longer worth waiting for.
-	giveUp string
+	// giveUp is why a migration is no longer worth waiting for, and givesWay says that this is no failure.
+	giveUp   string
+	givesWay bool
 	// cancel is a migration to delete.
 	cancel *virtv1.VirtualMachineInstanceMigration
 	// result is set once the move has ended.
@@ -86,6 +87,10 @@ func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Sn
 	if p.giveUp != "" {
 		stored := st.Moving(move.ID)
 		stored.Phase, stored.CancelledAt, stored.CancelReason = state.Cancelling, state.Stamp(now), p.giveUp
+		stored.Withdrawn = p.givesWay
+	}
+	if p.givesWay && p.refused { // The planner may not know what the scheduler does, and would try again at once.
+		st.NoteRefusal(move.Key, p.giveUp, now)
 	}
 	if p.cancel != nil {
 		then = append(then, action.Cancel{Migration: snapshot.NameOf(p.cancel), UID: p.cancel.UID})
@@ -102,6 +107,9 @@ func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Sn
 func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snapshot, now time.Time) []action.Action {
 	st.End(r.record, move, state.Outcome{Trip: move.Trip, Result: p.result, Message: p.message}, now)
 	r.queue.note(move, p.result)
+	if p.result == state.Failed {
+		r.firstFailure = cmp.Or(r.firstFailure, move.VM()+": "+p.message)
+	}
 	if migration := (snapshot.Name{Namespace: move.Namespace, Name: move.ID}); r.takesASlot(s.Migrations[migration], now) {
 		r.unlisted.Insert(migration)
 	}
@@ -110,6 +118,7 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 	case p.refused:
 		r.queue.attempts[move.UID] = mostAttempts
 		st.NoteRefusal(move.Key, p.message, now)
+	case move.To == "": // Another strategy's eviction is not a way home.
 	case p.result == state.Succeeded:
 		message := fmt.Sprintf("%s is home on %s (%s from %s).", move.VM(), move.To, move.Method, move.From)
 		if move.Lesser {
@@ -117,9 +126,11 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 		}
 		then = append(then, announce(move, s, objects.Event{Reason: "MovedHome", Message: message}))
 	case p.result == state.Failed:
-		r.firstFailure = cmp.Or(r.firstFailure, move.VM()+": "+p.message)
 		message := fmt.Sprintf("%s did not get home to %s (%s): %s.", move.VM(), move.To, move.Method, p.message)
 		then = append(then, announce(move, s, objects.Event{Warning: true, Reason: "MoveFailed", Message: message}))
+	}
+	if p.result == state.Succeeded && move.ByRequest {
+		st.PutOnProbation(move, now)
 	}
 	if p.result == state.Failed && p.guest != nil && p.guest.Stage == recovery.Down {
 		st.MarkDown(move)
@@ -163,4 +174,12 @@ func (r *Run) late(move state.Move, now time.Time) bool {
 		return now.Sub(move.StartedAt) > r.settings.MoveTimeout
 	}
 	return r.settings.MoveTimeout > 0 && move.Unexcused(now) > r.settings.MoveTimeout
+}
+
+// refusedFor returns how long this run has seen a move's next pod refused without a break.
+func (r *Run) refusedFor(move state.Move, refused bool, now time.Time) time.Duration {
+	if _, seen := r.refusedSince[move.ID]; !seen || !refused {
+		r.refusedSince[move.ID] = now
+	}
+	return now.Sub(r.refusedSince[move.ID])
 }

@@ -53,6 +53,10 @@ func (r *Run) judgeMigration(s *snapshot.Snapshot, move state.Move, now time.Tim
 	}
 	p.excused = migration.Status.Phase == virtv1.MigrationRunning || waitsForASlot(s, migration)
 	p.giveUp = r.whyGiveUp(s, move, migration, p.excused, now)
+	if p.giveUp == "" {
+		p.giveUp, p.refused = r.whyGiveWay(s, move, migration, now)
+		p.givesWay = p.giveUp != ""
+	}
 	if p.giveUp != "" {
 		p.cancel = migration
 	}

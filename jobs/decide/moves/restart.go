@@ -25,9 +25,7 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 	p := progress{guest: &guest, started: oldPodHasEnded || oldPod.DeletionTimestamp != nil || requested(s, move) || r.knownStarted(move)}
 	// A pod's deletion timestamp is the end of its grace period.
 	p.excused = !oldPodHasEnded && oldPod.DeletionTimestamp != nil && now.Before(oldPod.DeletionTimestamp.Time)
-	if _, seen := r.refusedSince[move.ID]; !seen || !guest.Refused || !oldPodHasEnded {
-		r.refusedSince[move.ID] = now
-	}
+	refusedFor := r.refusedFor(move, guest.Refused && oldPodHasEnded, now)
 	switch {
 	case !p.started:
 		return r.judgeUnseen(move, now)
@@ -37,7 +35,9 @@ func (r *Run) judgeRestart(s *snapshot.Snapshot, move state.Move, now time.Time)
 		return p.ends(state.Failed, "it restarted on "+guest.Replacement.Node+" instead")
 	case guest.Stage == recovery.Unwanted:
 		return p.ends(state.Cancelled, guest.Why)
-	case now.Sub(r.refusedSince[move.ID]) > refusalLasts:
+	case guest.Dead:
+		return p.ends(state.Failed, guest.Why)
+	case refusedFor > refusalLasts:
 		return p.ends(state.Failed, "its replacement is refused: "+guest.Why)
 	case r.late(move, now) && (r.settings.MoveTimeoutSet || !p.excused):
 		if guest.Stage == recovery.Untouched && (oldPodHasEnded || oldPod.DeletionTimestamp != nil || requested(s, move)) {
@@ -56,6 +56,9 @@ func requested(s *snapshot.Snapshot, move state.Move) bool {
 
 // landedAtHome accepts any node that the guest likes as much as the target. No other is as good as a remembered home.
 func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.Instance) bool {
+	if move.To == "" {
+		return true
+	}
 	if replacement.Node == move.To || move.Steered {
 		return replacement.Node == move.To
 	}

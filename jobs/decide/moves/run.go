@@ -64,7 +64,7 @@ type Run struct {
 	started state.Move
 	// requests holds what this run knows of the moves that it has stored, by ID.
 	requests map[string]request
-	// refusedSince says for each restart when its replacement was last not seen to be refused.
+	// refusedSince says for each move when its next pod was last not seen to be refused.
 	refusedSince map[string]time.Time
 	// unlisted holds unfinished migrations of ours that the state does not list. They still take a slot.
 	unlisted sets.Set[snapshot.Name]

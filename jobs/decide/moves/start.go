@@ -63,7 +63,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 		return append([]action.Action{dropped}, r.choose(seen.State, now)...)
 	}
 
-	move, st := r.describe(s, p.Moves[0], now), seen.State.Clone()
+	move, st := Describe(s, p.Moves[0], fmt.Sprint(r.record.Name, len(r.requests)), now), seen.State.Clone()
 	if why := veto(seen, queued, move); why != "" {
 		r.queue.remove(queued)
 		r.queue.attempts[move.UID] = mostAttempts
@@ -100,16 +100,18 @@ func outline(planned plan.Move) state.Move {
 	return move
 }
 
-// describe notes all that any run needs to follow the move.
-func (r *Run) describe(s *snapshot.Snapshot, planned plan.Move, now time.Time) state.Move {
+// Describe notes all that any run needs to follow a move. The salt keeps its ID apart from others of the same moment.
+func Describe(s *snapshot.Snapshot, planned plan.Move, salt string, now time.Time) state.Move {
 	w, move := planned.Workload, outline(planned)
 	family := w.Family()
-	unique := sha256.Sum256(fmt.Append(nil, r.record.Name, w.UID, now.UnixNano(), len(r.requests)))
+	unique := sha256.Sum256(fmt.Append(nil, salt, w.UID, now.UnixNano()))
 	move.ID, move.Phase, move.StartedAt = fmt.Sprintf("failback-%x", unique[:6]), state.Stored, state.Stamp(now)
 	move.Kind, move.UID, move.Created, move.Pod = w.Kind(), w.UID, w.CreationTimestamp.UTC(), w.Pod.Name
 	move.Lesser = w.Ranking.AwayOn(move.To)
 	move.Subject, move.Selector = family.Subject, family.Selector
-	move.Weight, move.BootID = w.Ranking.Weight(move.To), s.Nodes[move.To].Status.NodeInfo.BootID
+	if target := s.Nodes[move.To]; target != nil {
+		move.Weight, move.BootID = w.Ranking.Weight(move.To), target.Status.NodeInfo.BootID
+	}
 	if move.Method != state.Restart {
 		return move
 	}
@@ -152,7 +154,9 @@ func (r *Run) afterRequest(seen action.Observed) []action.Action {
 // begin records that a move has started, and announces it.
 func begin(st *state.State, move state.Move, s *snapshot.Snapshot) []action.Action {
 	st.Moving(move.ID).Phase = state.Started
-	st.ForgetRefusal(move.Key)
+	if move.To == "" {
+		return []action.Action{action.Info("Restarting for another strategy", move.LogValues()...)}
+	}
 	message := fmt.Sprintf("Moving %s from %s to %s (%s).", move.VM(), move.From, move.To, move.Method)
 	return []action.Action{action.Info("Moving", move.LogValues()...), announce(move, s, objects.Event{Reason: "MovingHome", Message: message})}
 }

@@ -26,8 +26,8 @@ func (p *planner) betterHomeExpected(lesser choice) *obstacle {
 			continue
 		}
 		if until := p.waitedForUntil(better.Node); p.now.Before(until) {
-			return &obstacle{BetterHomeExpected, fmt.Sprintf("%s could take it, but %s suits it better, and is waited for until %s (%s)",
-				lesser.target.Name, node.Name, text.Time(until), why)}
+			return stays(BetterHomeExpected, fmt.Sprintf("%s could take it, but %s suits it better, and is waited for until %s (%s)",
+				lesser.target.Name, node.Name, text.Time(until), why))
 		}
 	}
 	return nil

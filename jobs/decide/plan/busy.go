@@ -19,7 +19,7 @@ func busy(w *home.Workload) *obstacle {
 		return nil
 	}
 	if why := cmp.Or(busyVM(w.VM), busyVMI(w.VMI), migratabilityInDoubt(w.VMI)); why != "" {
-		return &obstacle{Busy, why}
+		return stays(Busy, why)
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ type choice struct {
 func (p *planner) chooseHome(next *candidate) (choice, *obstacle) {
 	homes := p.homesInReach(next.w)
 	if len(homes) == 0 {
-		return choice{}, &obstacle{NoReturnOwed, "no node that suits it better has come back from a reboot or a drain, so nothing has triggered a move"}
+		return choice{}, stays(NoReturnOwed, "no node that suits it better has come back from a reboot or a drain, so nothing has triggered a move")
 	}
 	var refusals []*obstacle
 	for len(homes) > 0 {
@@ -40,7 +40,7 @@ func (p *planner) chooseHome(next *candidate) (choice, *obstacle) {
 			if why == nil {
 				return chosen, p.betterHomeExpected(chosen)
 			}
-			refusals = append(refusals, &obstacle{why.reason, target.Name + ": " + why.message})
+			refusals = append(refusals, why.after(target.Name+": "))
 		}
 	}
 	why := refusals[0]
@@ -101,14 +101,14 @@ func (p *planner) try(next *candidate, target *fit.Node) (choice, *obstacle) {
 		return choice{next, target, next.needsSteering(target)}, nil
 	}
 	if !p.consents(next.w) {
-		return choice{}, &obstacle{HomeUnsuitable, barred + "; the VM's own annotation " + names.Method + ": migrate-or-restart would allow a restart"}
+		return choice{}, p.askForConsent(next.w, stays(HomeUnsuitable, barred+"; only the VM's own annotation "+names.Method+": migrate-or-restart, or --allow-restart, would allow a restart"))
 	}
 	restart, why := p.restart(next.w)
 	if why == nil {
 		why = p.refusalInBothViews(restart, target)
 	}
 	if why != nil {
-		return choice{}, &obstacle{why.reason, barred + "; " + why.message}
+		return choice{}, why.after(barred + "; ")
 	}
 	return choice{restart, target, restart.needsSteering(target)}, nil
 }
@@ -134,20 +134,20 @@ func (p *planner) refusalInBothViews(next *candidate, target *fit.Node) *obstacl
 
 func (p *planner) refusal(next *candidate, target *fit.Node) *obstacle {
 	if why := p.notReadyFor(next, target); why != "" {
-		return &obstacle{HomeNotReady, why}
+		return stays(HomeNotReady, why)
 	}
 	if why := p.unsuitable(next, target); why != "" {
-		return &obstacle{HomeUnsuitable, why}
+		return stays(HomeUnsuitable, why)
 	}
 	if why := fit.Shortage(&next.Pod, target); why != "" {
-		return &obstacle{NoRoomAtHome, why}
+		return stays(NoRoomAtHome, why)
 	}
 	if next.method == state.Restart {
 		if p.s.WebhookDown && next.needsSteering(target) {
-			return &obstacle{MightLandElsewhere, "it needs a restart, which the webhook must steer to its remembered home, and the webhook is down"}
+			return stays(MightLandElsewhere, "it needs a restart, which the webhook must steer to its remembered home, and the webhook is down")
 		}
 		if why := p.mightLandElsewhere(next, target); why != "" {
-			return &obstacle{MightLandElsewhere, why}
+			return stays(MightLandElsewhere, why)
 		}
 	}
 	return nil

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -22,7 +21,7 @@ import (
 
 func wouldNotReturn(w *home.Workload, byRequest bool) *obstacle {
 	if cause := whyNothingRestartsIt(w, byRequest); cause != "" {
-		return &obstacle{WouldNotReturn, "it needs a restart, and nothing would start it again: " + cause}
+		return stays(WouldNotReturn, "it needs a restart, and nothing would start it again: "+cause)
 	}
 	if w.VMI == nil {
 		return nil
@@ -31,7 +30,7 @@ func wouldNotReturn(w *home.Workload, byRequest bool) *obstacle {
 	security := template.Domain.LaunchSecurity
 	awaitsAttestation := security != nil && security.SEV != nil && security.SEV.Attestation != nil
 	if ptr.Deref(template.StartStrategy, "") == virtv1.StartStrategyPaused || awaitsAttestation {
-		return &obstacle{WouldNotReturn, "it needs a restart, and would start paused (startStrategy)"}
+		return stays(WouldNotReturn, "it needs a restart, and would start paused (startStrategy)")
 	}
 	return nil
 }
@@ -71,102 +70,42 @@ func whyTheVMStaysDown(w *home.Workload, byRequest bool) string {
 	return ""
 }
 
-func (p *planner) wouldLoseData(w *home.Workload) *obstacle {
-	lose := func(what string) *obstacle { return &obstacle{WouldLoseData, "it needs a restart, " + what} }
-	if w.VMI != nil {
-		if objects.VMICondition(w.VMI, virtv1.VirtualMachineInstancePaused).Status == corev1.ConditionTrue {
-			return lose("and the guest is paused: its memory would be lost")
-		}
-		if volume := launcher.VolumeOnlyInVMI(w.Workload); volume != "" {
-			return lose("which would drop volume " + volume + ": it is plugged into the VMI, but is not in the template")
-		}
-		if claim := p.sharedByTwoGuests(w); claim != "" {
-			return lose("and its replica set starts the new guest while the old one still writes to the shared claim " + claim)
-		}
-	}
-	if !p.consents(w) && localData(w) != "" {
-		return lose("which would lose what was written to " + localData(w))
-	}
-	return nil
-}
-
-// sharedByTwoGuests names a writable claim of a lone replica that nothing would keep its replacement from attaching too.
-func (p *planner) sharedByTwoGuests(w *home.Workload) string {
-	if w.VMIRS == nil || ptr.Deref(w.VMIRS.Spec.Replicas, 1) != 1 {
-		return ""
-	}
-	for _, v := range w.VMI.Spec.Volumes {
-		meantForSharing := slices.ContainsFunc(w.VMI.Spec.Domain.Devices.Filesystems, func(f virtv1.Filesystem) bool { return f.Name == v.Name })
-		if v.Ephemeral != nil || meantForSharing || readOnly(w.VMI, v.Name) {
-			continue
-		}
-		if claims := snapshot.ClaimsOf(w.Namespace, []virtv1.Volume{v}); len(claims) > 0 && p.s.IsShared(claims[0]) {
-			return claims[0].Name
-		}
-	}
-	return ""
-}
-
-// localData names a volume whose contents would not follow a restart, or returns "".
-func localData(w *home.Workload) string {
+func (p *planner) pendingEdit(w *home.Workload) string {
 	if w.VMI == nil {
-		for _, v := range w.Pod.Spec.Volumes {
-			if v.EmptyDir != nil || v.HostPath != nil || v.Ephemeral != nil {
-				return "local volume " + v.Name
-			}
-		}
 		return ""
 	}
-	for _, v := range w.VMI.Spec.Volumes {
-		switch {
-		case readOnly(w.VMI, v.Name):
-		case v.HostDisk != nil:
-			return "hostDisk " + v.Name
-		case w.VM == nil: // Replicas are disposable by design.
-		case v.ContainerDisk != nil:
-			return "containerDisk " + v.Name
-		case v.Ephemeral != nil:
-			return "ephemeral disk " + v.Name
-		case v.EmptyDisk != nil:
-			return "emptyDisk " + v.Name
-		}
-	}
-	return ""
-}
-
-func readOnly(vmi *virtv1.VirtualMachineInstance, volume string) bool {
-	at := slices.IndexFunc(vmi.Spec.Domain.Devices.Disks, func(d virtv1.Disk) bool { return d.Name == volume })
-	if at < 0 {
-		return false
-	}
-	switch d := vmi.Spec.Domain.Devices.Disks[at]; {
-	case d.CDRom != nil:
-		return ptr.Deref(d.CDRom.ReadOnly, true)
-	case d.LUN != nil:
-		return d.LUN.ReadOnly
-	default:
-		return d.Disk != nil && d.Disk.ReadOnly
-	}
+	return launcher.PendingEdit(p.s, w.Workload)
 }
 
 func (p *planner) pendingChanges(w *home.Workload) *obstacle {
-	if w.VMI == nil || p.restartAllowed() {
+	edit := p.pendingEdit(w)
+	if edit == "" || p.restartAllowed() {
 		return nil
 	}
-	if edit := launcher.PendingEdit(p.s, w.Workload); edit != "" {
-		return &obstacle{PendingChanges, "it needs a restart, which would apply an edit: " + edit}
+	return stays(PendingChanges, "it needs a restart, which would apply an edit: "+edit)
+}
+
+// otherDisks is beyond any consent: the new disk may be blank, as after a storage migration that KubeVirt refused.
+func otherDisks(w *home.Workload) *obstacle {
+	if w.VMI == nil || w.Template() == nil {
+		return nil
 	}
-	return nil
+	change := launcher.ChangedDisk(w.Workload)
+	if change == "" {
+		return nil
+	}
+	return stays(PendingChanges, "it needs a restart, which would boot it from other disks than it runs on: "+change).
+		until("Undo the edit. Or make sure that those disks hold its data, and restart it yourself.")
 }
 
 func (p *planner) podWouldBeRefused(next *candidate) *obstacle {
 	refuse := func(cause string) *obstacle {
-		return &obstacle{WouldNotReturn, "it needs a restart, and its next pod might never start: " + cause}
+		return stays(WouldNotReturn, "it needs a restart, and its next pod might never start: "+cause)
 	}
 	class, scheduler := next.Spec.PriorityClassName, cmp.Or(next.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	classes := p.s.Parts.PriorityClasses
 	if unknown := cmp.Or(p.s.Parts.Quotas.Unknown(), classes.Unknown()); unknown != "" {
-		return &obstacle{Busy, "it needs a restart, and failback could not find out whether its next pod would be refused: " + unknown}
+		return stays(Busy, "it needs a restart, and failback could not find out whether its next pod would be refused: "+unknown)
 	}
 	if next.w.VMI != nil && launcher.ForbiddenDevice(p.s, next.w.Workload) != "" {
 		return refuse("KubeVirt's permittedHostDevices no longer lists " + launcher.ForbiddenDevice(p.s, next.w.Workload))

@@ -93,7 +93,7 @@ func TestARestartAppliesNoEdit(t *testing.T) {
 			editTemplate(func(s *spec) {
 				s.Volumes[1].PersistentVolumeClaim = fixture.VM("").Claim("blank").Template.Spec.Volumes[1].PersistentVolumeClaim
 			}),
-			plan.PendingChanges, "volumes[1]"},
+			plan.PendingChanges, "claim blank in the template"},
 		"a replica set, which has no condition": {fixture.VMIRS("x").Restartable(), editTemplate(func(s *spec) { s.Hostname = "new" }), plan.PendingChanges, "hostname"},
 		"more memory": pending(editTemplate(func(s *spec) {
 			s.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")}
@@ -152,7 +152,7 @@ func TestARestartedGuestMustComeBack(t *testing.T) {
 		"its own limit is over the quota": {restartable(), both(quotaOf(corev1.ResourceLimitsMemory, "2Gi", "3Gi"), func(s scene) {
 			s.pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("2Gi")}
 		}), plan.WouldNotReturn, "limits.memory"},
-		"its owner has no template": {restartable(), func(s scene) { s.work.VM.Spec.Template = nil }, plan.WouldNotReturn, "no template"},
+		"its owner has no template": {restartable(), func(s scene) { s.work.VM.Spec.Template, s.Settings.Method = nil, "migrate-or-restart" }, plan.WouldNotReturn, "no template"},
 		"it needs a manual recovery": {restartable(), func(s scene) {
 			s.work.VM.Status.Conditions = []virtv1.VirtualMachineCondition{{Type: virtv1.VirtualMachineManualRecoveryRequired, Status: corev1.ConditionTrue}}
 		}, plan.WouldNotReturn, "ManualRecoveryRequired"},

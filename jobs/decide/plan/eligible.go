@@ -54,7 +54,7 @@ func (p *planner) optedOut(w *home.Workload) *obstacle {
 	}
 	for _, source := range all {
 		if why := judge(source.Meta); why != "" {
-			return &obstacle{OptedOut, "on " + source.name + ", " + why}
+			return stays(OptedOut, "on "+source.name+", "+why)
 		}
 	}
 	return nil
@@ -69,15 +69,15 @@ func (p *planner) notRunning(w *home.Workload) *obstacle {
 	}
 	switch {
 	case phase != string(virtv1.Running):
-		return &obstacle{NotRunning, "its phase is " + cmp.Or(phase, "not set yet") + text.Because(w.Instance().Trouble)}
+		return stays(NotRunning, "its phase is "+cmp.Or(phase, "not set yet")+text.Because(w.Instance().Trouble))
 	case w.DeletionTimestamp != nil:
-		return &obstacle{NotRunning, "it is being deleted"}
+		return stays(NotRunning, "it is being deleted")
 	case !p.cluster.Ready(w.Node):
-		return &obstacle{NotRunning, "its node " + w.Node + " is down"}
+		return stays(NotRunning, "its node "+w.Node+" is down")
 	case w.Pod != nil && w.Pod.DeletionTimestamp != nil:
-		return &obstacle{NotRunning, "its pod is being deleted, and has until " + text.Time(w.Pod.DeletionTimestamp.Time) + " to shut down"}
+		return stays(NotRunning, "its pod is being deleted, and has until "+text.Time(w.Pod.DeletionTimestamp.Time)+" to shut down")
 	case w.Pod == nil && p.past(w).Migrating() == "": // At the end of a migration, the source pod may go first.
-		return &obstacle{NotRunning, "it has no launcher pod on " + w.Node}
+		return stays(NotRunning, "it has no launcher pod on "+w.Node)
 	}
 	return nil
 }
@@ -99,11 +99,11 @@ func (p *planner) forced(source string, began time.Time) bool {
 
 func (p *planner) migrating(w *home.Workload) *obstacle {
 	if why := p.past(w).Migrating(); why != "" {
-		return &obstacle{Migrating, why}
+		return stays(Migrating, why)
 	}
 	for _, move := range p.s.State.InFlight {
 		if move.Namespace == w.Namespace && move.Name == w.Name && move.Kind == w.Kind() {
-			return &obstacle{Migrating, "failback is moving it to " + move.To}
+			return stays(Migrating, "failback is moving it to "+move.To)
 		}
 	}
 	return nil
@@ -115,7 +115,7 @@ func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
 		!labels.SelectorFromSet(m.Spec.AddedNodeSelector).Matches(labels.Set(p.s.Nodes[w.Node].Labels)) {
 		return nil
 	}
-	return &obstacle{PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node)}
+	return stays(PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node))
 }
 
 func (p *planner) notStamped(w *home.Workload) *obstacle {
@@ -127,14 +127,14 @@ func (p *planner) notStamped(w *home.Workload) *obstacle {
 	if quote := cmp.Or(refused[state.KeyOf(owner.Kind, w.Namespace, owner.Name)], refused[state.KeyOf(names.KindVMI, w.Namespace, w.Name)]); quote != "" {
 		message += ", and the cluster refuses to add it: " + quote
 	}
-	return &obstacle{NotStamped, message}
+	return stays(NotStamped, message)
 }
 
 func (p *planner) volumeNotHealthy(claims []snapshot.Name) *obstacle {
 	for _, claim := range claims {
 		for _, system := range p.storage {
 			if why := system.VolumeProblem(claim); why != "" {
-				return &obstacle{VolumeNotHealthy, why}
+				return stays(VolumeNotHealthy, why)
 			}
 		}
 	}
@@ -154,7 +154,7 @@ func (p *planner) coolingDown(w *home.Workload) *obstacle {
 			cause += " (" + outcome.Message + ")"
 		}
 	}
-	return &obstacle{CoolingDown, cause + ", and it rests until " + text.Time(rest.Until)}
+	return stays(CoolingDown, cause+", and it rests until "+text.Time(rest.Until))
 }
 
 // targetResting keeps a node that lost one restarted VM from costing another a restart on every tick.
@@ -164,7 +164,7 @@ func (p *planner) targetResting(node string, method state.Method) *obstacle {
 		return nil
 	}
 	if until := record.RestartFailedAt.Add(p.s.Settings.Backoff.Base); p.now.Before(until) {
-		return &obstacle{CoolingDown, fmt.Sprintf("a VM that was restarted for %s did not arrive, so no other is until %s", node, text.Time(until))}
+		return stays(CoolingDown, fmt.Sprintf("a VM that was restarted for %s did not arrive, so no other is until %s", node, text.Time(until)))
 	}
 	return nil
 }
@@ -173,6 +173,6 @@ func (p *planner) outsideWindow() *obstacle {
 	if p.s.Settings.InWindow(p.now) {
 		return nil
 	}
-	return &obstacle{OutsideWindow, fmt.Sprintf("the next window opens at %s (%s)",
-		p.s.Settings.NextWindow(p.now).Format(time.RFC3339), p.s.Settings.TimeZone)}
+	return stays(OutsideWindow, fmt.Sprintf("the next window opens at %s (%s)",
+		p.s.Settings.NextWindow(p.now).Format(time.RFC3339), p.s.Settings.TimeZone))
 }

@@ -27,7 +27,7 @@ func (p *planner) evictionStrategy(w *home.Workload) virtv1.EvictionStrategy {
 
 func (p *planner) evictionRefused(next *candidate) *obstacle {
 	if cause := cmp.Or(p.strategyForbids(next), p.budgetForbids(next)); cause != "" {
-		return &obstacle{EvictionRefused, "it needs a restart, and " + cause}
+		return stays(EvictionRefused, "it needs a restart, and "+cause)
 	}
 	return nil
 }

@@ -10,8 +10,6 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/launcher"
-	"vmfailback.io/failback/jobs/model/config"
-	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -29,14 +27,14 @@ type candidate struct {
 func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
 	switch unknown := p.s.Parts.MigrationCRD.Unknown(); {
 	case !canMigrate(w):
-		if why := p.needsRestart(w); why != nil {
+		if why := p.lacksConsent(w, whyItCannotMigrate(w)); why != nil {
 			return nil, why
 		}
 		return p.restart(w)
 	case p.s.CannotAim:
-		return nil, &obstacle{NeedsRestart, "this KubeVirt cannot aim a migration at a node (it has no addedNodeSelector); upgrade KubeVirt to v1.6 or later"}
+		return nil, stays(NeedsRestart, "this KubeVirt cannot aim a migration at a node (it has no addedNodeSelector); upgrade KubeVirt to v1.6 or later").until("Upgrade KubeVirt.")
 	case unknown != "":
-		return nil, &obstacle{HomeNotReady, "could not find out whether KubeVirt can aim a migration: " + unknown}
+		return nil, stays(HomeNotReady, "could not find out whether KubeVirt can aim a migration: "+unknown)
 	}
 	return &candidate{Next: launcher.Predict(p.s, w.Workload, state.Migrate), w: w, method: state.Migrate}, nil
 }
@@ -50,7 +48,10 @@ func canMigrate(w *home.Workload) bool {
 
 // restart returns the candidate for a restart that has consent, unless the guest might not come back as it is.
 func (p *planner) restart(w *home.Workload) (*candidate, *obstacle) {
-	byRequest := w.VM != nil && p.consents(w) && (p.needsRequest(w) || unevictable(w))
+	return p.restartBy(w, w.VM != nil && p.consents(w) && (p.needsRequest(w) || unevictable(w)))
+}
+
+func (p *planner) restartBy(w *home.Workload, byRequest bool) (*candidate, *obstacle) {
 	if why := wouldNotReturn(w, byRequest); why != nil {
 		return nil, why
 	}
@@ -59,7 +60,7 @@ func (p *planner) restart(w *home.Workload) (*candidate, *obstacle) {
 	if refused != nil { // The halt probably has the same cause, and unlike this reason it keeps the return pending until that is mended.
 		refused = cmp.Or(p.restartsHalted(), refused)
 	}
-	return next, cmp.Or(p.wouldLoseData(w), p.pendingChanges(w), refused, p.evictionRefused(next), p.notReady(w), p.restartsHalted())
+	return next, cmp.Or(p.wouldLoseState(w), otherDisks(w), p.wouldLoseDisks(w), p.pendingChanges(w), refused, p.evictionRefused(next), p.notReady(w), p.restartsHalted())
 }
 
 // needsRequest reports whether an eviction would not restart the VM, but KubeVirt's restart subresource would.
@@ -77,39 +78,15 @@ func (p *planner) needsRequest(w *home.Workload) bool {
 	}
 }
 
-// annotatedMethod returns the workload's own method, or "", and where it is. Where annotations differ, the more careful wins.
-func annotatedMethod(w *home.Workload) (method config.Method, where string) {
-	for _, source := range annotationSources(w) {
-		if own, err := config.ParseMethodAnnotation(source.Annotations[names.Method]); err == nil && method != config.Migrate {
-			method, where = own, ", annotated on "+source.name+","
-		}
+func whyItCannotMigrate(w *home.Workload) string {
+	if w.VMI == nil {
+		return "a plain pod cannot migrate"
 	}
-	return method, where
-}
-
-// OwnConsent reports whether a restart is allowed for this very workload, and not only by the setting.
-func OwnConsent(w *home.Workload) bool {
-	own, _ := annotatedMethod(w)
-	return own == config.MigrateOrRestart
-}
-
-func (p *planner) needsRestart(w *home.Workload) *obstacle {
-	fallback, cause := config.MigrateOrRestart, "a plain pod cannot migrate" // includePods is consent for plain pods.
-	if w.VMI != nil {
-		fallback, cause = p.s.Settings.Method, "it cannot migrate"
-		if c := objects.VMICondition(w.VMI, virtv1.VirtualMachineInstanceIsMigratable); c.Status == corev1.ConditionTrue {
-			cause += fmt.Sprintf(" (its name has over %d characters)", longestMigratingName)
-		} else if c.Reason != "" {
-			cause += " (" + c.Reason + ")"
-		}
+	switch c := objects.VMICondition(w.VMI, virtv1.VirtualMachineInstanceIsMigratable); {
+	case c.Status == corev1.ConditionTrue:
+		return fmt.Sprintf("it cannot migrate (its name has over %d characters)", longestMigratingName)
+	case c.Reason != "":
+		return "it cannot migrate (" + c.Reason + ")"
 	}
-	own, where := annotatedMethod(w)
-	if p.consents(w) || cmp.Or(own, fallback) == config.MigrateOrRestart {
-		return nil
-	}
-	message := cause + ", and method migrate" + where + " allows no restart"
-	if disk := localData(w); disk != "" { // The remedy is consent to that too.
-		message += ", which would lose what was written to " + disk
-	}
-	return &obstacle{NeedsRestart, message}
+	return "it cannot migrate"
 }

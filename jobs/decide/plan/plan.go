@@ -22,7 +22,6 @@ import (
 	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
-	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Plan puts every away VM in scope in exactly one of its lists.
@@ -81,12 +80,6 @@ func Triggered(s *snapshot.Snapshot) Options {
 	return Options{BackOff: true, Triggers: func(node string) bool { return s.State.ReturnPending(node, s.Settings) }}
 }
 
-// obstacle is a reason with its particulars. A nil obstacle means that a check passed.
-type obstacle struct {
-	reason  Reason
-	message string
-}
-
 type planner struct {
 	s       *snapshot.Snapshot
 	now     time.Time
@@ -120,7 +113,7 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 	p := newPlanner(overridden(s, options.Request), now, options)
 	for _, w := range away {
 		if move, why := p.decide(w); why != nil {
-			plan.Skips = append(plan.Skips, NewSkip(w, why.reason, why.message))
+			plan.Skips = append(plan.Skips, why.skip(w))
 		} else {
 			plan.Moves = append(plan.Moves, move)
 		}
@@ -161,14 +154,6 @@ func priority(w *home.Workload) int32 {
 		return 0
 	}
 	return schedulinghelpers.PodPriority(w.Pod)
-}
-
-// NewSkip returns the row of a workload that stays for the given reason.
-func NewSkip(w *home.Workload, reason Reason, message string) Skip {
-	return Skip{
-		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Home: w.Ranking[0].Node.Name,
-		Reason: reason, Message: text.Printable(fmt.Sprintf("%.1000s", message)), Remedy: reason.Remedy(), Workload: w,
-	}
 }
 
 // decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.

@@ -1,5 +1,7 @@
 package plan
 
+import "vmfailback.io/failback/jobs/model/names"
+
 // Reason says why a VM that is away from home does not move. docs/reasons.md describes each.
 type Reason string
 
@@ -38,15 +40,23 @@ const (
 	Queued       Reason = "Queued"
 )
 
+// thisVM stands in a remedy for the arguments that name its VM.
+const thisVM = "VM -n NAMESPACE"
+
+const (
+	allowRestart  = "Allow one restart with `failback run " + thisVM + " --allow-restart`, or all with the annotation " + names.Method + ": migrate-or-restart."
+	allowDataLoss = "Accept the loss once with `failback run " + thisVM + " --allow-data-loss`, or always with the annotation " + names.AllowDataLoss + `: "true".`
+)
+
 var remedies = map[Reason]string{
 	OptedOut:           "Remove the annotation, if the VM should come home.",
 	NotRunning:         "Wait until it runs, or mend what the message quotes. If its node is down, fence that node: failback does not.",
 	Migrating:          "Wait for the move to end.",
 	PinnedByHand:       "Migrate the VM home yourself, or make this node its home with `failback forget` or `failback set-home --here`.",
 	NotStamped:         "Wait for failback to add it, or mend what the message quotes. If this lasts, run `failback check`.",
-	NeedsRestart:       "Allow one restart with `failback run VM --allow-restart`, or all with the annotation vmfailback.io/method: migrate-or-restart.",
+	NeedsRestart:       allowRestart,
 	WouldNotReturn:     "Mend what the message names, or restart it yourself.",
-	WouldLoseData:      "Mend what the message names, or restart it yourself. For local disks, the annotation vmfailback.io/method: migrate-or-restart is consent.",
+	WouldLoseData:      "Mend what the message names, or restart it yourself.",
 	EvictionRefused:    "For evictionStrategy LiveMigrate, annotate the VM vmfailback.io/method: migrate-or-restart. Otherwise change the strategy, loosen the disruption budget, or mend what the message quotes.",
 	Busy:               "Wait. If this lasts, mend what the message names.",
 	RestartsHalted:     "Get the VM that is down running, or stop or delete it. `failback resume` goes on without it.",
@@ -56,11 +66,11 @@ var remedies = map[Reason]string{
 	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback forget` or `failback set-home`.",
 	NoRoomAtHome:       "Free room at home, or choose another home with `failback forget` or `failback set-home`.",
 	MightLandElsewhere: "Mend what the message names. `failback set-home` gives every other node at most half of home's weight.",
-	PendingChanges:     "Undo the edit, or apply it with `failback run VM --allow-restart`.",
+	PendingChanges:     "Undo the edit, or apply it with `failback run " + thisVM + " --allow-restart`.",
 	BetterHomeExpected: "Wait, or shorten betterHomeWait.",
 	VolumeNotHealthy:   "Wait for Longhorn to rebuild. If the volume can never be healthy, set allowDegradedVolumes.",
-	CoolingDown:        "Wait, or run `failback run VM --ignore-cooldown`.",
-	OutsideWindow:      "Wait, or run `failback run VM --ignore-window`.",
+	CoolingDown:        "Wait, or run `failback run " + thisVM + " --ignore-cooldown`.",
+	OutsideWindow:      "Wait, or run `failback run " + thisVM + " --ignore-window`.",
 	NoReturnOwed:       "Run `failback run`.",
 	Stopped:            "Mend what `failback check` names.",
 	Paused:             "Run `failback resume`.",

@@ -295,7 +295,7 @@ func TestAVMThatMoves(t *testing.T) {
 		"degraded, if allowed":            {guest: vm().Claim("disk"), given: longhorn("degraded", fixture.Config("allowDegradedVolumes", "yes")), want: state.Migrate},
 		"as its cooldown ends":            {guest: vm(), given: func(s scene) { s.Add(fixture.Migrated("m", "x", fixture.Noon.Add(-15*time.Minute))) }, want: state.Migrate},
 		"by the setting's consent":        {guest: vm().Bridged(), given: allowRestarts, want: state.Restart},
-		"with consent to lose a disk":     {guest: restartable().Disk("d", hostDisk), want: state.Restart},
+		"with consent to lose a disk":     {guest: restartable().Disk("d", hostDisk).Annotate(names.AllowDataLoss, "true"), want: state.Restart},
 		"with a hostDisk CD-ROM":          {guest: vm().Disk("d", hostDisk).With(cdrom), given: allowRestarts, want: state.Restart},
 		"a replica with a containerDisk":  {guest: fixture.VMIRS("x").Bridged().Disk("d", containerDisk), given: allowRestarts, want: state.Restart},
 		"LiveMigrateIfPossible":           {guest: restartable().Eviction(virtv1.EvictionStrategyLiveMigrateIfPossible), want: state.Restart},

@@ -48,13 +48,6 @@ func overridden(s *snapshot.Snapshot, request state.Request) *snapshot.Snapshot 
 	return &view
 }
 
-// restartAllowed reports whether this run has one-time consent. That needs VMs by name, and a plan covers no others.
-func (p *planner) restartAllowed() bool {
-	return p.options.Request.AllowRestart && len(p.options.Request.VMs) > 0
-}
-
-func (p *planner) consents(w *home.Workload) bool { return p.restartAllowed() || OwnConsent(w) }
-
 // unevictable reports whether a VM has prefer-no-eviction, so that only a restart by request can move it.
 func unevictable(w *home.Workload) bool {
 	return slices.ContainsFunc(annotationSources(w), func(source annotationSource) bool {

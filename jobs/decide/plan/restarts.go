@@ -13,17 +13,17 @@ import (
 // leave the owner with no replica, and a guest that is not Ready now gives no sign of having come back.
 func (p *planner) notReady(w *home.Workload) *obstacle {
 	if w.Instance().KnownUnready {
-		return &obstacle{Busy, "it needs a restart, and is not Ready"}
+		return stays(Busy, "it needs a restart, and is not Ready")
 	}
 	if why := recovery.Shortfall(p.s, w.Workload); why != "" {
-		return &obstacle{Busy, "it needs a restart, and " + why}
+		return stays(Busy, "it needs a restart, and "+why)
 	}
 	return nil
 }
 
 func (p *planner) restartsHalted() *obstacle {
 	if down := recovery.StillDown(p.s); len(down) > 0 {
-		return &obstacle{RestartsHalted, "it needs a restart, and " + down[0].String()}
+		return stays(RestartsHalted, "it needs a restart, and "+down[0].String())
 	}
 	return nil
 }
@@ -34,7 +34,7 @@ func (p *planner) refusedLately(w *home.Workload, method state.Method) *obstacle
 	if !p.options.BackOff || refusal.Count == 0 || !p.now.Before(refusal.RetryAt()) {
 		return nil
 	}
-	return &obstacle{RefusalReason(method), fmt.Sprintf("the next try is after %s, because the last was refused: %s", text.Time(refusal.RetryAt()), refusal.Message)}
+	return stays(RefusalReason(method), fmt.Sprintf("the next try is after %s, because the last was refused: %s", text.Time(refusal.RetryAt()), refusal.Message))
 }
 
 // RefusalReason returns the reason of a VM whose move the cluster refuses to start.

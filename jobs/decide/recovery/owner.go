@@ -21,6 +21,8 @@ type owner struct {
 	failure string
 	// startsOnRequestOnly says that it will not start a guest by itself, and has not been asked to.
 	startsOnRequestOnly bool
+	// rerunsOnFailure says that it is about to ask for a start itself, if its guest has failed.
+	rerunsOnFailure bool
 }
 
 func ownerOf(s *snapshot.Snapshot, subject corev1.ObjectReference) owner {
@@ -55,8 +57,9 @@ func vmOwner(vm *virtv1.VirtualMachine) owner {
 	if strategy == virtv1.RunStrategyHalted {
 		return owner{unwanted: "it has been stopped"}
 	}
-	o := owner{replicas: 1}
-	o.startsOnRequestOnly = strategy != virtv1.RunStrategyAlways && len(vm.Status.StateChangeRequests) == 0 && vm.Status.StartFailure == nil
+	o := owner{replicas: 1, rerunsOnFailure: strategy == virtv1.RunStrategyRerunOnFailure}
+	willRetry := o.rerunsOnFailure && vm.Status.StartFailure != nil
+	o.startsOnRequestOnly = strategy != virtv1.RunStrategyAlways && len(vm.Status.StateChangeRequests) == 0 && !willRetry
 	if failure := objects.VMCondition(vm, virtv1.VirtualMachineFailure); failure.Status == corev1.ConditionTrue {
 		o.failure = failure.Message
 	}

@@ -42,6 +42,8 @@ type Guest struct {
 	Why string
 	// Stuck says that the replacement cannot be created or scheduled, and Refused that it is the first.
 	Stuck, Refused bool
+	// Dead says that the replacement has ended, and that nothing will start another.
+	Dead bool
 }
 
 func (g Guest) String() string {
@@ -68,13 +70,18 @@ func StillDown(s *snapshot.Snapshot) (down []Guest) {
 			down = append(down, guest)
 		}
 	}
+	for _, move := range s.State.Probation {
+		if guest := Of(s, move); guest.Dead {
+			down = append(down, guest)
+		}
+	}
 	return down
 }
 
 // Of judges a restart. The snapshot must hold the move's family.
 func Of(s *snapshot.Snapshot, move state.Move) Guest {
 	guest := Guest{Move: move}
-	var old *snapshot.Instance
+	var old, ended *snapshot.Instance
 	var replacements []snapshot.Instance
 	others := 0
 	for _, instance := range s.Instances(move.Family()) {
@@ -83,6 +90,8 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 			old = &instance
 		case instance.Live() && IsNew(move, instance):
 			replacements = append(replacements, instance)
+		case instance.Ended && IsNew(move, instance):
+			ended = &instance
 		case instance.Live():
 			others++
 		}
@@ -105,6 +114,8 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 		guest.Stage = Untouched
 	case complete:
 		guest.Stage, guest.Why = Unwanted, "its replica set has been scaled down"
+	case ended != nil: // A person's stop deletes the VMI.
+		guest.Why, guest.Dead = "its new guest has ended", owner.startsOnRequestOnly && !owner.rerunsOnFailure
 	case owner.failure != "":
 		guest.Why, guest.Stuck, guest.Refused = owner.failure, true, true
 	case oldIsStopping:

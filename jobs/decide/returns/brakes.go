@@ -31,6 +31,7 @@ func reviewDown(s *snapshot.Snapshot) (news []action.Action) {
 		}
 		s.State.MarkDown(guest.Move)
 	}
+	s.State.EndProbation(s.TakenAt)
 	return news
 }
 

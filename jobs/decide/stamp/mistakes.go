@@ -56,6 +56,8 @@ func judgeKey(where, key, value string) Mistake {
 		return Mistake{subject + " should be the annotation " + meant, restricts}
 	case meant == names.Method && methodErr != nil:
 		return Mistake{fmt.Sprintf("%s: %v", subject, methodErr), true}
+	case meant == names.AllowDataLoss && !config.IsTrue(value) && !config.IsFalse(value):
+		return Mistake{fmt.Sprintf("%s: %.40q is neither true nor false, so it counts as false", subject, value), false}
 	case meant == names.Priority && priorityErr != nil:
 		return Mistake{fmt.Sprintf("%s: %.40q is not an integer, so it counts as 0", subject, value), false}
 	}

@@ -1,6 +1,7 @@
 package gather
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -90,7 +91,7 @@ func (r *reader) inFlight(ctx context.Context) error {
 func (r *reader) nodesOfMoves(ctx context.Context) error {
 	nodes := sets.New[snapshot.Name]()
 	for _, move := range r.s.State.InFlight {
-		nodes.Insert(snapshot.Name{Name: move.To})
+		nodes.Insert(snapshot.Name{Name: move.From}, snapshot.Name{Name: cmp.Or(move.To, move.From)})
 		if move.Method != state.Restart {
 			continue
 		}
@@ -101,13 +102,19 @@ func (r *reader) nodesOfMoves(ctx context.Context) error {
 	return r.getNodes(nodes)(ctx)
 }
 
-// whyPending reads what may keep a migration from getting its target pod: a quota, or other migrations.
+// whyPending reads what may keep a migration from copying: its target pod, a drain, a quota, or other migrations.
 func (r *reader) whyPending(ctx context.Context) error {
 	var steps []step
 	queued := false
 	for _, move := range r.s.State.InFlight {
 		migration := r.s.Migrations[snapshot.Name{Namespace: move.Namespace, Name: move.ID}]
-		if migration == nil || !objects.MigrationIsPending(migration) {
+		if migration == nil || migration.IsFinal() || migration.Status.Phase == virtv1.MigrationRunning {
+			continue
+		}
+		steps = append(steps, r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), func(ctx context.Context) error {
+			return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(move.Namespace), client.MatchingLabels{virtv1.MigrationJobLabel: string(migration.UID)})
+		})
+		if !objects.MigrationIsPending(migration) {
 			continue
 		}
 		if objects.RejectedByQuota(migration) {
@@ -130,7 +137,7 @@ func (r *reader) whyPending(ctx context.Context) error {
 // down reads the families of the restarted guests that have not been seen to come back.
 func (r *reader) down(ctx context.Context) error {
 	r.s.Parts.Down.Status = snapshot.Read
-	return r.familiesOf(r.s.State.Down)(ctx)
+	return r.familiesOf(r.s.State.Watched())(ctx)
 }
 
 // restarting reads the replicas of the restarts in flight, by which a plan knows their new pods.

@@ -27,6 +27,8 @@ func Create(ctx context.Context, c *kube.Client, move state.Move, hostname strin
 		ObjectMeta: metav1.ObjectMeta{Namespace: move.Namespace, Name: move.ID, Labels: ours},
 		Spec:       virtv1.VirtualMachineInstanceMigrationSpec{VMIName: move.Name, AddedNodeSelector: labels.Set{corev1.LabelHostname: hostname}},
 	}
+	// If no run is there to give way, KubeVirt would wait five minutes for room, and hold a drain for as long.
+	metav1.SetMetaDataAnnotation(&migration.ObjectMeta, virtv1.MigrationUnschedulablePodTimeoutSecondsAnnotation, "30")
 	// Strict validation makes a KubeVirt that cannot aim refuse the migration, not run it blind.
 	_, err := c.KubeVirt.VirtualMachineInstanceMigrations(move.Namespace).Create(ctx, migration, metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
 	return err

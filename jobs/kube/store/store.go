@@ -84,11 +84,23 @@ func Update(ctx context.Context, c *kube.Client, change func(*state.State)) (sav
 // ForgetDown lifts the halt on restarts, and returns the restarts that had caused it.
 func ForgetDown(ctx context.Context, c *kube.Client) ([]state.Move, error) {
 	stored, err := Load(ctx, c)
-	if err != nil || len(stored.Down) == 0 {
+	if err != nil || len(stored.Watched()) == 0 {
 		return nil, err
 	}
-	if _, err := Update(ctx, c, func(st *state.State) { st.Down = nil }); err != nil {
+	if _, err := Update(ctx, c, func(st *state.State) { st.Down, st.Probation = nil, nil }); err != nil {
 		return nil, err
 	}
 	return stored.Down, nil
+}
+
+// EditSettings changes failback-config, whatever else has been written.
+func EditSettings(ctx context.Context, c *kube.Client, edit func(*corev1.ConfigMap)) error {
+	return retry.OnError(Patience, objects.Raced, func() error {
+		cm := &corev1.ConfigMap{}
+		if err := c.Get(ctx, c.Own(names.Config), cm); err != nil {
+			return fmt.Errorf("reading ConfigMap %s: %w", names.Config, err)
+		}
+		edit(cm)
+		return write(ctx, c, cm)
+	})
 }

@@ -63,6 +63,12 @@ func parseBool(text string) (bool, error) {
 	return false, errors.New("is neither true nor false")
 }
 
+// IsTrue reports whether a label or annotation value says yes.
+func IsTrue(text string) bool {
+	value, err := parseBool(strings.TrimSpace(text))
+	return err == nil && value
+}
+
 // IsFalse reports whether a label or annotation value says no.
 func IsFalse(text string) bool {
 	value, err := parseBool(strings.TrimSpace(text))

@@ -22,6 +22,7 @@ const (
 const (
 	Enabled       = "vmfailback.io/enabled"
 	Method        = "vmfailback.io/method"
+	AllowDataLoss = "vmfailback.io/allow-data-loss"
 	Hold          = "vmfailback.io/hold"
 	Priority      = "vmfailback.io/priority"
 	Stamped       = "vmfailback.io/stamped"
@@ -32,6 +33,8 @@ const (
 	// Brakes is the annotation of failback-state that holds what stops restarts and delays Jobs.
 	Brakes          = "vmfailback.io/brakes"
 	ServesReturnsOf = "vmfailback.io/serves"
+	// Pause is the annotation of failback-config that says what `failback pause` has interrupted.
+	Pause = "vmfailback.io/pause"
 	// Probe labels a dry run by which the Job asks whether the webhook steers. If it does, the value becomes ProbeAnswer.
 	Probe       = "vmfailback.io/probe"
 	ProbeAnswer = "steering"

@@ -1,11 +1,13 @@
 package objects
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -64,4 +66,13 @@ func RejectedByQuota(m *virtv1.VirtualMachineInstanceMigration) bool {
 	return slices.ContainsFunc(m.Status.Conditions, func(c virtv1.VirtualMachineInstanceMigrationCondition) bool {
 		return c.Type == virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota && c.Status == corev1.ConditionTrue
 	})
+}
+
+// DrainTaint returns the key of the taint by which KubeVirt empties a node. The CR may be nil.
+func DrainTaint(kv *virtv1.KubeVirt) string {
+	const usual = "kubevirt.io/drain"
+	if kv == nil || kv.Spec.Configuration.MigrationConfiguration == nil {
+		return usual
+	}
+	return cmp.Or(ptr.Deref(kv.Spec.Configuration.MigrationConfiguration.NodeDrainTaintKey, ""), usual)
 }

@@ -83,8 +83,11 @@ func CordonedAt(node *corev1.Node) time.Time {
 }
 
 // Fenced reports whether someone has declared a node to be off, so that its VMs fail over.
-func Fenced(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+func Fenced(node *corev1.Node) bool { return HasTaint(node, corev1.TaintNodeOutOfService) }
+
+// HasTaint reports whether a node has a taint with the given key.
+func HasTaint(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
 // LeaseIsHeld allows for clocks that differ by as much as the Lease's own duration.

@@ -262,3 +262,6 @@ func (s *Snapshot) NodeNamed(name string) (*corev1.Node, error) {
 	}
 	return nil, fmt.Errorf("there is no node %q; `kubectl get nodes` lists the names", name)
 }
+
+// DrainTaint returns the key of the taint by which KubeVirt empties a node.
+func (s *Snapshot) DrainTaint() string { return objects.DrainTaint(s.KubeVirt) }

@@ -132,7 +132,7 @@ func trimClaim(c *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 
 func trimVolume(v *corev1.PersistentVolume) *corev1.PersistentVolume {
 	volume := &corev1.PersistentVolume{ObjectMeta: trimMeta(v.ObjectMeta)}
-	volume.Spec.NodeAffinity = v.Spec.NodeAffinity
+	volume.Spec.NodeAffinity, volume.Spec.HostPath, volume.Spec.Local = v.Spec.NodeAffinity, v.Spec.HostPath, v.Spec.Local
 	if csi := v.Spec.CSI; csi != nil {
 		volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: csi.VolumeHandle}
 	}

@@ -115,7 +115,7 @@ func trimMigrationState(s *virtv1.VirtualMachineInstanceMigrationState) *virtv1.
 	}
 	trimmed := &virtv1.VirtualMachineInstanceMigrationState{
 		StartTimestamp: s.StartTimestamp, EndTimestamp: s.EndTimestamp, Completed: s.Completed, Failed: s.Failed, Mode: s.Mode,
-		SourceNode: s.SourceNode, TargetNode: s.TargetNode, MigrationUID: s.MigrationUID, FailureReason: s.FailureReason,
+		SourceNode: s.SourceNode, TargetNode: s.TargetNode, MigrationUID: s.MigrationUID, FailureReason: s.FailureReason, AbortRequested: s.AbortRequested,
 	}
 	if s.SourceState != nil && s.TargetState != nil { // The two addresses tell a decentralized migration.
 		trimmed.SourceState, trimmed.TargetState = &virtv1.VirtualMachineInstanceMigrationSourceState{}, &virtv1.VirtualMachineInstanceMigrationTargetState{}
@@ -129,6 +129,7 @@ func trimKubeVirt(kv *virtv1.KubeVirt) *virtv1.KubeVirt {
 	from := &kv.Spec.Configuration
 	trimmed.Spec.Configuration = virtv1.KubeVirtConfiguration{
 		EvictionStrategy: from.EvictionStrategy, VMRolloutStrategy: from.VMRolloutStrategy, CPUModel: from.CPUModel, PermittedHostDevices: from.PermittedHostDevices,
+		MigrationConfiguration: from.MigrationConfiguration,
 	}
 	if developer := kv.Spec.Configuration.DeveloperConfiguration; developer != nil {
 		trimmed.Spec.Configuration.DeveloperConfiguration = &virtv1.DeveloperConfiguration{

@@ -264,3 +264,13 @@ func (w *Workload) LastMigration() *virtv1.VirtualMachineInstanceMigration {
 	}
 	return nil
 }
+
+// TargetPodOf returns a migration's target pod, or nil.
+func (s *Snapshot) TargetPodOf(m *virtv1.VirtualMachineInstanceMigration) *corev1.Pod {
+	for _, pod := range s.Pods {
+		if uid, isTarget := pod.Labels[virtv1.MigrationJobLabel]; isTarget && uid == string(m.UID) && IsLauncher(pod) {
+			return pod
+		}
+	}
+	return nil
+}

@@ -21,7 +21,10 @@ const longestBackoff = 30 * time.Minute
 // finishes during an upgrade rewrites the data without the fields that it does not know, but leaves annotations alone.
 type Brakes struct {
 	// Down holds the restarts whose guests have not been seen to come back. While one is down, no other VM is restarted.
-	Down        []Move      `json:"restarts,omitempty"`
+	Down []Move `json:"restarts,omitempty"`
+	// Probation holds the latest restarts by request that succeeded. A guest can be Ready for a moment and then crash,
+	// and KubeVirt never starts a Manual VM again.
+	Probation   []Move      `json:"probation,omitempty"`
 	JobFailures JobFailures `json:"jobFailures,omitzero"`
 	Unknown     Unknown     `json:",embed"`
 }
@@ -59,6 +62,25 @@ func (s *State) MarkDown(move Move) {
 	move.Phase, move.Footprint = Down, Footprint{}
 	s.Down = append(s.Down, move)
 }
+
+// PutOnProbation records that a restarted guest came back just now.
+func (s *State) PutOnProbation(move Move, now time.Time) {
+	const most = 5
+	move.Footprint, move.ExcusedAt = Footprint{}, Stamp(now)
+	s.Probation = append(slices.Clone(s.Probation[max(0, len(s.Probation)-most+1):]), move)
+}
+
+// EndProbation stops watching the guests that are down, or have lasted.
+func (s *State) EndProbation(now time.Time) {
+	const lasts = 10 * time.Minute
+	s.Probation = slices.DeleteFunc(slices.Clone(s.Probation), func(move Move) bool {
+		isDown := slices.ContainsFunc(s.Down, func(down Move) bool { return down.ID == move.ID })
+		return isDown || move.Unexcused(now).Abs() > lasts
+	})
+}
+
+// Watched returns the restarts whose guests may be down.
+func (b Brakes) Watched() []Move { return slices.Concat(b.Down, b.Probation) }
 
 // encodeBrakes lists the restarts in flight too. If release 1 then ends one, it is still watched until its guest is back.
 func (s *State) encodeBrakes(cm *corev1.ConfigMap) error {

@@ -113,11 +113,3 @@ func (s *State) Forget(before time.Time) {
 		}
 	}
 }
-
-// ForgetRefusal records that a move has started after all.
-func (s *State) ForgetRefusal(key Key) {
-	if history, known := s.VMs.History[key]; known {
-		history.Refusal = Refusal{}
-		s.VMs.History[key] = history
-	}
-}

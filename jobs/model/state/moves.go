@@ -64,7 +64,7 @@ type Move struct {
 	// CancelledAt and CancelReason are set in phase Cancelling.
 	CancelledAt  time.Time `json:"cancelledAt,omitzero"`
 	CancelReason string    `json:"cancelReason,omitempty"`
-	// Withdrawn says that an operator has cancelled it, which is no failure.
+	// Withdrawn says that an operator has cancelled it, or that it gives way. Neither is a failure.
 	Withdrawn bool `json:"withdrawn,omitempty"`
 	// Lesser says that the target is not the VM's first choice.
 	Lesser  bool    `json:"lesser,omitempty"`

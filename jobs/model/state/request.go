@@ -20,8 +20,9 @@ type Request struct {
 	Selector  string   `json:"selector,omitempty"`
 	Node      string   `json:"node,omitempty"`
 
-	// AllowRestart is consent for the VMs that are named.
+	// AllowRestart and AllowDataLoss are consent for the VMs that are named. Neither implies the other.
 	AllowRestart   bool `json:"allowRestart,omitempty"`
+	AllowDataLoss  bool `json:"allowDataLoss,omitempty"`
 	IgnoreCooldown bool `json:"ignoreCooldown,omitempty"`
 	IgnoreWindow   bool `json:"ignoreWindow,omitempty"`
 }
@@ -65,6 +66,7 @@ func (r Request) String() string {
 		}
 	}
 	add(r.AllowRestart, "--allow-restart")
+	add(r.AllowDataLoss, "--allow-data-loss")
 	add(r.IgnoreCooldown, "--ignore-cooldown")
 	add(r.IgnoreWindow, "--ignore-window")
 	return strings.Join(words, " ")

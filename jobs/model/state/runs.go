@@ -53,6 +53,8 @@ type Trigger string
 const (
 	TriggerReturn Trigger = "return"
 	TriggerManual Trigger = "manual"
+	// TriggerPolicy sees to a restart that a stock strategy has asked for.
+	TriggerPolicy Trigger = "policy"
 	// TriggerFollowUp only sees to the moves that a dead run left in flight.
 	TriggerFollowUp Trigger = "follow-up"
 )

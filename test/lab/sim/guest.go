@@ -20,16 +20,18 @@ const (
 	PostCopyAfter = "lab.vmfailback.io/post-copy-after"
 	// ShutdownTime is how long the guest takes to shut down. One that outlasts its grace period is killed.
 	ShutdownTime = "lab.vmfailback.io/shutdown-time"
+	// CrashAfter is how long the guest runs before it fails.
+	CrashAfter = "lab.vmfailback.io/crash-after"
 )
 
 const defaultMigrationTime = 300 * time.Millisecond
 
 // timing is how slow a guest is.
-type timing struct{ boot, migration, postCopyAfter, shutdown time.Duration }
+type timing struct{ boot, migration, postCopyAfter, shutdown, crashAfter time.Duration }
 
 func timingOf(vmi *instance) (timing, error) {
-	t := timing{migration: defaultMigrationTime, postCopyAfter: math.MaxInt64}
-	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, PostCopyAfter: &t.postCopyAfter, ShutdownTime: &t.shutdown} {
+	t := timing{migration: defaultMigrationTime, postCopyAfter: math.MaxInt64, crashAfter: math.MaxInt64}
+	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, PostCopyAfter: &t.postCopyAfter, ShutdownTime: &t.shutdown, CrashAfter: &t.crashAfter} {
 		text, given := vmi.Annotations[key]
 		if !given {
 			continue

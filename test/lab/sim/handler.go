@@ -44,7 +44,7 @@ func (s *Sim) syncGuest(ctx context.Context, w *world, vmi *instance) error {
 		s.ringIn(t.boot)
 	}
 	switch {
-	case !s.isAlive(w, pod):
+	case !s.isAlive(w, pod), vmi.IsRunning() && time.Since(s.guests[vmi.UID].startedAt) >= t.crashAfter:
 		return s.report(ctx, node, vmi, func(vmi *instance) { setPhase(vmi, virtv1.Failed) })
 	case pod.DeletionTimestamp != nil || vmi.DeletionTimestamp != nil:
 		return s.stopGuest(ctx, vmi, t)

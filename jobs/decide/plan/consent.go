@@ -1,0 +1,97 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
+)
+
+// consentSources leaves out the copy that an owned VMI or pod took of its template, which may have been withdrawn since.
+func consentSources(w *home.Workload) []annotationSource {
+	all := annotationSources(w)
+	if w.Owner() == nil {
+		return all
+	}
+	return all[:len(all)-1]
+}
+
+// annotated returns the source whose method annotation has the given value, or "".
+func annotated(sources []annotationSource, method config.Method) string {
+	for _, source := range sources {
+		own, _ := config.ParseMethodAnnotation(source.Annotations[names.Method]) // optedOut names a bad one.
+		if own == method {
+			return source.name
+		}
+	}
+	return ""
+}
+
+// forbidsRestart says where the workload is annotated for migration only, or returns "".
+func forbidsRestart(w *home.Workload) string { return annotated(annotationSources(w), config.Migrate) }
+
+// OwnConsent reports whether a restart is allowed for this very workload, and not only by the setting.
+func OwnConsent(w *home.Workload) bool {
+	return annotated(consentSources(w), config.MigrateOrRestart) != "" && forbidsRestart(w) == ""
+}
+
+// namesVMs reports whether this run can have one-time consent. A plan then covers no other VMs.
+func (p *planner) namesVMs() bool { return len(p.options.Request.VMs) > 0 }
+
+func (p *planner) restartAllowed() bool { return p.options.Request.AllowRestart && p.namesVMs() }
+
+func (p *planner) consents(w *home.Workload) bool { return p.restartAllowed() || OwnConsent(w) }
+
+// mayLoseData is consent to losing local disks. Where annotations differ, the more careful wins.
+func (p *planner) mayLoseData(w *home.Workload) bool {
+	says := func(answer func(string) bool) func(annotationSource) bool {
+		return func(source annotationSource) bool { return answer(source.Annotations[names.AllowDataLoss]) }
+	}
+	sources := consentSources(w)
+	always := slices.ContainsFunc(sources, says(config.IsTrue)) && !slices.ContainsFunc(sources, says(config.IsFalse))
+	return always || p.options.Request.AllowDataLoss && p.namesVMs()
+}
+
+// lacksConsent holds back a restart that nobody has allowed. cause says why the workload needs one.
+func (p *planner) lacksConsent(w *home.Workload, cause string) *obstacle {
+	// includePods is consent for plain pods.
+	bySetting := p.s.Settings.Method == config.MigrateOrRestart || w.VMI == nil && p.s.Settings.IncludePods
+	where := forbidsRestart(w)
+	if p.consents(w) || bySetting && where == "" {
+		return nil
+	}
+	if why := otherDisks(w); why != nil {
+		return why
+	}
+	if where != "" {
+		where = ", annotated on " + where + ","
+	}
+	return p.askForConsent(w, stays(NeedsRestart, cause+", and method migrate"+where+" allows no restart"))
+}
+
+// askForConsent adds all that a restart would do or lose, and the remedy that would really bring it about.
+func (p *planner) askForConsent(w *home.Workload, why *obstacle) *obstacle {
+	if futile := cmp.Or(wouldNotReturn(w, w.VM != nil), otherDisks(w), p.wouldLoseState(w)); futile != nil {
+		why.message += "; even with consent it would stay: " + futile.message
+		return why.until(futile.remedy)
+	}
+	why.remedy = allowRestart
+	if where := forbidsRestart(w); where != "" {
+		why.remedy = "Allow one restart with `failback run " + thisVM + " --allow-restart`. To allow all, change the annotation on " + where + " to migrate-or-restart."
+	}
+	if edit := p.pendingEdit(w); edit != "" {
+		why.message += "; a restart would apply an edit: " + edit
+		why.remedy = "Allow one restart, with the edit, by `failback run " + thisVM + " --allow-restart`."
+	}
+	disks := p.localDisks(w)
+	if disks == "" {
+		return why
+	}
+	why.message += "; a restart would lose what was written to " + disks
+	if !p.mayLoseData(w) {
+		why.remedy = "Allow one restart, and that loss, with `failback run " + thisVM + " --allow-restart --allow-data-loss`."
+	}
+	return why
+}

@@ -1,0 +1,48 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/text"
+)
+
+// obstacle is a reason with its particulars. A nil obstacle means that a check passed.
+type obstacle struct {
+	reason          Reason
+	message, remedy string
+}
+
+func stays(reason Reason, message string) *obstacle {
+	return &obstacle{reason, message, remedies[reason]}
+}
+
+// until replaces the reason's usual remedy, which would not work in this case.
+func (o obstacle) until(remedy string) *obstacle {
+	o.remedy = remedy
+	return &o
+}
+
+// after puts some words in front of the message.
+func (o obstacle) after(words string) *obstacle {
+	o.message = words + o.message
+	return &o
+}
+
+func (o obstacle) skip(w *home.Workload) Skip {
+	skip := Skip{
+		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Reason: o.reason, Workload: w,
+		Message: text.Printable(fmt.Sprintf("%.1000s", o.message)),
+		Remedy:  strings.ReplaceAll(o.remedy, thisVM, w.Subject().Name+" -n "+w.Namespace),
+	}
+	if len(w.Ranking) > 0 {
+		skip.Home = w.Ranking[0].Node.Name
+	}
+	return skip
+}
+
+// NewSkip returns the row of a workload that stays for the given reason.
+func NewSkip(w *home.Workload, reason Reason, message string) Skip {
+	return stays(reason, message).skip(w)
+}
