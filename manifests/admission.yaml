@@ -1,5 +1,5 @@
-# Every webhook fails open, and no request matches two of them. Whatever has become of failback, a VMI is
-# admitted within two seconds, and its pod within one.
+# Every webhook but the guard fails open, and no request matches two of them. Whatever has become of failback,
+# a VMI is admitted within two seconds, and its pod within one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -74,6 +74,28 @@ webhooks:
     matchLabels: {vmfailback.io/probe: asked}
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], scope: Namespaced}
+# The guard keeps other deschedulers from shutting down a stamped guest. It can fail closed, because no drain
+# matches it. It mutates nothing, but must run before KubeVirt's validating hook acts on the eviction. It has no
+# namespace selector, because a stamp outlasts its namespace's label until the next backfill.
+- name: guard.vmfailback.io
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {name: failback-webhook, namespace: failback-system, path: /guard}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction], scope: Namespaced}
+  matchConditions:
+  - name: of-a-launcher
+    expression: request.?name.orValue('').startsWith('virt-launcher-')
+  # Before v0.34, a descheduler shows only in its user name.
+  - name: by-a-descheduler
+    expression: >-
+      object.?metadata.?annotations[?'requested-by'].orValue('') == 'sigs.k8s.io/descheduler' ||
+      request.userInfo.?username.orValue('').contains('descheduler')
+  - name: not-by-failback
+    expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:failback-system:failback-descheduler'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -11,6 +11,7 @@ resources:
 - webhook.yaml
 - webhook-rbac.yaml
 - admission.yaml
+- access.yaml
 - boot-watch.yaml
 - boot-watch-rbac.yaml
 - descheduler.yaml

@@ -32,6 +32,9 @@ rules:
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get, list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstancereplicasets], verbs: [list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list]}
+# The guard, which also gets VMIs.
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstancereplicasets], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -40,6 +43,9 @@ metadata:
   namespace: failback-system
 rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state], verbs: [list, watch]}
+# The guard.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-state], verbs: [get]}
+# Admission policy failback-cronjobs limits the patch to the schedule.
 - {apiGroups: [batch], resources: [cronjobs], resourceNames: [failback-boot-watch], verbs: [list, watch, patch]}
 # The record of homes, and who keeps it. RBAC cannot limit a create to a name.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}

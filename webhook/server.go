@@ -48,6 +48,7 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 	admission.Register("/stamp", metrics.timed("stamp", stampHandler(cluster.inScope)))
 	admission.Register("/settings", metrics.timed("settings", settingsHandler(c.Namespace)))
 	admission.Register("/steer", metrics.timed("steer", steerHandler(cluster)))
+	admission.Register("/guard", metrics.timed("guard", guardHandler(c)))
 	admission.Register("/probe", probeHandler(cluster))
 
 	plain := http.NewServeMux()

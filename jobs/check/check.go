@@ -48,7 +48,7 @@ func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
 		run  func(context.Context) Result
 	}{
 		{"settings", k.settings}, {"window", k.window}, {"namespaces", k.namespaces}, {"state", k.state},
-		{"certificate", k.certificate}, {"stamping", k.stamping}, {"rbac", k.rbac},
+		{"certificate", k.certificate}, {"stamping", k.stamping}, {"guard", k.guard}, {"rbac", k.rbac}, {"access", k.access},
 		{"boot-watch", k.bootWatch}, {"job", k.job}, {"restarts", k.restarts},
 		{"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"annotations", k.annotations}, {"spare-room", k.spareRoom}, {"other-deschedulers", k.otherDeschedulers},
 	} {

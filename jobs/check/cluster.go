@@ -46,10 +46,16 @@ func (k checker) homes(context.Context) Result {
 }
 
 func (k checker) otherDeschedulers(ctx context.Context) Result {
-	var others []string
+	var others, unrecognised []string
 	note := func(kind string, object metav1.Object, pod corev1.PodSpec) {
-		if object.GetNamespace() != k.client.Namespace && metav1.GetControllerOf(object) == nil && slices.ContainsFunc(pod.Containers, isDescheduler) {
-			others = append(others, kind+" "+snapshot.NameOf(object).String())
+		isOther := object.GetNamespace() != k.client.Namespace && metav1.GetControllerOf(object) == nil && slices.ContainsFunc(pod.Containers, isDescheduler)
+		if !isOther {
+			return
+		}
+		name := kind + " " + snapshot.NameOf(object).String()
+		others = append(others, name)
+		if !strings.Contains(object.GetNamespace()+":"+pod.ServiceAccountName, "descheduler") {
+			unrecognised = append(unrecognised, name)
 		}
 	}
 	err := errors.Join(
@@ -61,8 +67,12 @@ func (k checker) otherDeschedulers(ctx context.Context) Result {
 	switch {
 	case err != nil:
 		return unreadable(err)
+	case len(unrecognised) > 0:
+		return warn("the stamp lets these live-migrate VMs, and also shut them down if they are older than v0.34: "+text.SomeOf(unrecognised),
+			`The guard knows an older one only by its user name: give each a ServiceAccount with "descheduler" in its name.`)
 	case len(others) > 0:
-		return warn("the stamp lets these evict VMs too: "+text.SomeOf(others), "Keep the namespaces in scope out of their policies, or remove them.")
+		return warn("the stamp lets these live-migrate VMs, though not shut them down: "+text.SomeOf(others),
+			"If they should move no VM, keep the namespaces in scope out of their policies.")
 	}
 	return ok("none was found")
 }

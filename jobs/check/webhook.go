@@ -74,3 +74,19 @@ func (k checker) stamping(ctx context.Context) Result {
 	}
 	return ok("a dry-run VMI in " + scope[0] + " was stamped")
 }
+
+// guard only looks for the hook. It fails closed, so once it is registered no fault of the webhook exposes a guest.
+func (k checker) guard(ctx context.Context) Result {
+	hooks := &admissionv1.MutatingWebhookConfiguration{}
+	if err := k.client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks); err != nil {
+		return unreadable(err)
+	}
+	if !slices.ContainsFunc(hooks.Webhooks, isGuard) {
+		return failed("it is missing or fails open, so the stamp lets another descheduler shut guests down", reapply)
+	}
+	return ok("it is registered, and fails closed")
+}
+
+func isGuard(hook admissionv1.MutatingWebhook) bool {
+	return hook.Name == "guard.vmfailback.io" && ptr.Deref(hook.FailurePolicy, admissionv1.Fail) == admissionv1.Fail
+}

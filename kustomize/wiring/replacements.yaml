@@ -14,6 +14,13 @@ replacements:
     options: {delimiter: /, index: 0}
   - select: {kind: ValidatingWebhookConfiguration, name: failback-webhook}
     fieldPaths: [webhooks.0.namespaceSelector.matchExpressions.0.values.0]
+  - select: {kind: MutatingWebhookConfiguration, name: failback-webhook}
+    fieldPaths: ["webhooks.[name=guard.vmfailback.io].matchConditions.[name=not-by-failback].expression"]
+    options: {delimiter: ":", index: 2}
+  - select: {kind: ValidatingAdmissionPolicyBinding, name: failback-jobs}
+    fieldPaths: [spec.matchResources.namespaceSelector.matchExpressions.0.values.0]
+  - select: {kind: ValidatingAdmissionPolicyBinding, name: failback-cronjobs}
+    fieldPaths: [spec.matchResources.namespaceSelector.matchExpressions.0.values.0]
 # The schedule, so that an apply and the webhook Deployment write the same CronJob.
 - source: {kind: ConfigMap, name: failback-config, fieldPath: data.schedule}
   targets:

@@ -47,7 +47,9 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 	assert.Empty(t, s.disturbed(), "the first run is a baseline")
 	assert.NotRegexp(t, ` (failed|warning) `, s.cli("check"))
 	assert.ErrorContains(t, s.Set(s.ctx, lab.Settings{"mode": "off"}), "is not one of")
+	assert.NotContains(t, s.kubectl("kustomize", overlay), names.DefaultNamespace)
 	s.repeatedApplyChangesNothing(overlay)
+	s.noAccountReachesTheKeys()
 	s.selfHealRestoresTheJobsAccess()
 
 	// With cert-manager and all of failback gone, VMs still start.
@@ -57,7 +59,8 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 		s.cli("unstamp")
 	})
 	s.must(s.Create(s.ctx, fixture.VM("later")))
-	left := s.kubectl("get", "ns,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations", "-o", "name")
+	left := s.kubectl("get", "ns,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations,"+
+		"validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name")
 	assert.NotRegexp(t, "failback|platform", left)
 	assert.NotContains(t, s.kubectl("get", "vm,vmi,vmirs", "-A", "-o", "yaml"), names.Stamped)
 }
