@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/decide/stamp"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
@@ -42,6 +43,7 @@ var faults = []fault{
 	{"racing run", (*simulation).race},
 	{"failback resume", (*simulation).resume},
 	{"release 1 writes", (*simulation).writeAsRelease1},
+	{"foreign descheduler", (*simulation).descheduleBlindly},
 	{"new leader", (*simulation).changeLeader},
 	{"lost watch", (*simulation).loseAWatch}, {"lost watch", (*simulation).loseAWatch},
 	{"webhook down", (*simulation).stopWebhook},
@@ -261,5 +263,21 @@ func (s *simulation) writeAsRelease1() func() {
 		return nil // Release 1 would miss a Node that was made again, and does not run with rememberHomes.
 	}
 	s.store(s.throughTheCodec(s.stored.Clone(), fixture.RewriteAsRelease1))
+	return nil
+}
+
+// descheduleBlindly evicts every guest that cannot migrate, as a stock descheduler would once they are stamped.
+// The guard fails closed, so it gets nowhere while the webhook is down.
+func (s *simulation) descheduleBlindly() func() {
+	for i := range s.instances() {
+		if i.node == nil || i.guest.migrates || i.crashed || !s.webhook.downSince.IsZero() {
+			continue
+		}
+		eviction := stamp.Eviction{Pod: i.renderPod(i.pod.Name, i.node), VMI: s.renderVMI(i), Template: &i.guest.Template, InFlight: s.stored.InFlight}
+		isOurRestart := slices.ContainsFunc(s.stored.InFlight, func(move state.Move) bool { return move.UID == i.vmi.UID })
+		if eviction.Refusal() == "" && !isOurRestart {
+			s.fail("another descheduler has shut %s down", i.vmi.Name)
+		}
+	}
 	return nil
 }
