@@ -5,11 +5,12 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/backfill"
-	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 func (a *app) unstamp() *cobra.Command {
@@ -17,11 +18,12 @@ func (a *app) unstamp() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "unstamp",
 		Short:   "Remove the stamps that failback added, and no others; no VM restarts",
-		Example: "  kubectl delete -k kustomize/overlays/default && failback unstamp",
+		Example: "  kubectl label namespace apps vmfailback.io/enabled- && failback unstamp",
 		Args:    cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			if c.Get(cmd.Context(), c.Own(names.BootWatch), &batchv1.CronJob{}) == nil {
-				a.note("warning: failback is still installed, so it will stamp the VMs in scope again")
+			s, err := gather.Basics(cmd.Context(), c)
+			if err == nil && s.SettingsErr == nil && len(s.Scope()) > 0 {
+				a.note("warning: failback will stamp the VMs of these namespaces again, since they are in scope: " + text.SomeOf(sets.List(s.Scope())))
 			}
 			result, err := backfill.Run(cmd.Context(), c, nil, dryRun)
 			return errors.Join(a.say(fmt.Sprintf("%d objects unstamped%s", result.Unstamped, dryRunSuffix(dryRun))), err)

@@ -38,7 +38,7 @@ func (r *Restraint) Evict(ctx context.Context, c *kube.Client, options Options, 
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	planned, err := r.judge(ctx, c, pod)
+	planned, err := r.judge(ctx, c, options, pod)
 	switch {
 	case err != nil:
 		return fmt.Errorf("failback holds this eviction back: %w", err)
@@ -61,7 +61,7 @@ func (r *Restraint) Evict(ctx context.Context, c *kube.Client, options Options, 
 }
 
 // judge plans on what it has kept, and plans an eviction that passes again on fresh reads.
-func (r *Restraint) judge(ctx context.Context, c *kube.Client, pod *corev1.Pod) (move plan.Move, err error) {
+func (r *Restraint) judge(ctx context.Context, c *kube.Client, options Options, pod *corev1.Pod) (move plan.Move, err error) {
 	const keptFor = 30 * time.Second
 	if r.cluster == nil || time.Since(r.cluster.TakenAt) > keptFor {
 		r.cluster, err = gather.Whole(ctx, c)
@@ -69,7 +69,7 @@ func (r *Restraint) judge(ctx context.Context, c *kube.Client, pod *corev1.Pod) 
 			return move, err
 		}
 	}
-	move, err = plannedEviction(r.cluster, pod)
+	move, err = plannedEviction(r.cluster, options, pod)
 	if err != nil {
 		return move, err
 	}
@@ -79,16 +79,18 @@ func (r *Restraint) judge(ctx context.Context, c *kube.Client, pod *corev1.Pod) 
 		return move, err
 	}
 	r.cluster.TakenAt = readAt
-	return plannedEviction(r.cluster, pod)
+	return plannedEviction(r.cluster, options, pod)
 }
 
-func plannedEviction(s *snapshot.Snapshot, pod *corev1.Pod) (plan.Move, error) {
+func plannedEviction(s *snapshot.Snapshot, options Options, pod *corev1.Pod) (plan.Move, error) {
 	p := plan.Eviction(s, time.Now(), snapshot.VMIOf(pod))
 	switch {
 	case s.Problem() != nil:
 		return plan.Move{}, s.Problem()
-	case s.Settings.Mode == config.Paused:
-		return plan.Move{}, errors.New("it is paused")
+	case s.Settings.Mode != config.Active && !options.DryRun:
+		return plan.Move{}, fmt.Errorf("mode is %s", s.Settings.Mode)
+	case options.JobUID != "" && s.State.CancelledJob == options.JobUID:
+		return plan.Move{}, errors.New("the run has been cancelled")
 	case len(p.Skips) > 0:
 		return plan.Move{}, fmt.Errorf("%s: %s", p.Skips[0].Reason, p.Skips[0].Message)
 	case len(p.Moves) == 0 || p.Moves[0].Workload.Pod.UID != pod.UID:

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -189,8 +188,8 @@ func TestOurMigrationGivesWayToADrain(t *testing.T) {
 	began := time.Now()
 	s.drain("b")
 	t.Log("the drain took", time.Since(began))
-	s.must(errors.Join(s.Cordon(s.ctx, "a", false), s.Cordon(s.ctx, "b", false)))
 	s.until("no Job is running", func() bool { return !objects.JobActive(s.job()) })
+	s.must(s.Cordon(s.ctx, "a", false))
 	assert.Contains(t, s.cli("status", "db", "-n", fixture.Namespace), "a can no longer take it")
 	assert.Zero(t, s.state().Counts.Moves[state.Migrate][state.Failed])
 	assert.NotContains(t, s.why("db"), "CoolingDown")

@@ -58,11 +58,10 @@ func TestAQuotaIsNamed(t *testing.T) {
 	s.undo("delete", "quota", "team", "-n", fixture.Namespace)
 	s.kubectl("create", "quota", "team", "-n", fixture.Namespace, "--hard=pods=1")
 	s.untilField("quota/team", ".status.used.pods", "2")
-	run := s.exec("failback", "run", "--wait")
-	assert.Equal(t, 1, run.code)
-	assert.Contains(t, run.errOut, "a quota refuses its target pod: ResourceQuota team")
+	s.cli("run", "--wait")
+	assert.Regexp(t, "^MigrationRefused: .*ResourceQuota team", s.why("db"))
 	assert.Contains(t, s.why("web"), "WouldNotReturn")
-	assert.Equal(t, []string{"db"}, s.disturbed())
+	assert.Empty(t, s.disturbed())
 }
 
 func TestPostCopyOutlastsMoveTimeout(t *testing.T) {

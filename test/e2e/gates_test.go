@@ -51,7 +51,8 @@ func TestEachGateHoldsTheJobBack(t *testing.T) {
 		{"DiskPressure", pressure(corev1.ConditionTrue), pressure(corev1.ConditionFalse)},
 		{"Longhorn Node is not Ready", stall("a", sim.LonghornNode), stall("a")},
 		{"KubeVirt is upgrading", upgrade("v1.9.0"), upgrade("v1.8.2")},
-		{"on node c is not ready", stall("c", sim.Handler), stall("c")},
+		{"on node a is not ready", stall("a", sim.Handler), stall("a")},
+		{"on node b is not ready", stall("b", sim.Handler), stall("b")},
 		{"gate NodeReady", func() { s.must(s.PowerOff(s.ctx, "a")) }, func() { s.must(s.PowerOn(s.ctx, "a")) }},
 	} {
 		gate.close()

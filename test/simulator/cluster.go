@@ -45,6 +45,10 @@ type cluster struct {
 	handMove *migration
 	// While they are set, admission refuses launcher pods, evictions get a 429, and migrations hang.
 	podsRefused, evictionsRefused, migrationsHang bool
+	// migrationsStall keeps new migrations in PreparingTarget until KubeVirt gives up on them.
+	migrationsStall bool
+	// spareLaunchers is how many pods the quota allows beyond one for each replica, or 0 if there is no quota.
+	spareLaunchers int
 	// guestsCrash makes each guest that failback restarts fail, before it is Ready or just after.
 	guestsCrash bool
 	jobFault    jobFault
@@ -111,6 +115,9 @@ type migration struct {
 	source *node
 	// endsAt is set once its target pod has been scheduled, and abortsAt once it has been deleted.
 	endsAt, abortsAt time.Time
+	// stalledUntil is set if it stalls. from is the node that it leaves, where its source pod runs until sourceEndsAt.
+	stalledUntil, sourceEndsAt time.Time
+	from                       *node
 	// targetBoots is how often the target had booted when it was created.
 	targetBoots int
 }
@@ -141,6 +148,7 @@ func newCluster(random *rand.Rand) *cluster {
 		delete(c.settings, "moveTimeout")
 		c.guests[0].copyTime = longCopy
 	}
+	c.spareLaunchers = pick(random, 0, 0, 0, 1)
 	c.set(config.KeyMode, string(config.Active))
 	c.reconcile()
 	return c
@@ -224,7 +232,7 @@ func (c *cluster) hasRoom(n *node, size int64) bool {
 		}
 	}
 	for _, m := range c.migrations {
-		if m.target == n && m.copying() {
+		if m.extraPodOn(c.now) == n {
 			used += m.instance.size
 		}
 	}
@@ -246,3 +254,24 @@ func (i *instance) ready(now time.Time) bool {
 }
 
 func (m *migration) copying() bool { return !m.endsAt.IsZero() && !m.object.IsFinal() }
+
+// extraPodOn returns the node where a migration has a pod beside the guest's own, or nil.
+func (m *migration) extraPodOn(now time.Time) *node {
+	switch {
+	case m.copying(), m.object.Status.Phase == virtv1.MigrationPreparingTarget:
+		return m.target
+	case now.Before(m.sourceEndsAt):
+		return m.from
+	}
+	return nil
+}
+
+// extraPods counts those pods: of one instance, or with nil of all.
+func (c *cluster) extraPods(of *instance) (count int) {
+	for _, m := range c.migrations {
+		if m.extraPodOn(c.now) != nil && (of == nil || m.instance == of) {
+			count++
+		}
+	}
+	return count
+}

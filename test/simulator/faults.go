@@ -32,6 +32,7 @@ var faults = []fault{
 	{"refused pods", func(s *simulation) func() { return raise(&s.podsRefused) }},
 	{"refused evictions", func(s *simulation) func() { return raise(&s.evictionsRefused) }},
 	{"hanging migrations", func(s *simulation) func() { return raise(&s.migrationsHang) }},
+	{"stalling migrations", func(s *simulation) func() { return raise(&s.migrationsStall) }},
 	{"guest that never gets Ready", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).neverReady) }},
 	{"guests crash after a restart", func(s *simulation) func() { return raise(&s.guestsCrash) }},
 	{"opt-out", func(s *simulation) func() { return raise(&pick(s.random, s.guests...).optedOut) }},

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,9 +20,11 @@ import (
 
 const (
 	// failoverAfter is how long a guest stays on a dead node, and unschedulableFor how long a migration waits for room.
-	failoverAfter    = 40 * time.Second
-	unschedulableFor = 5 * time.Minute
-	refusal          = "no PriorityClass with name gold was found"
+	failoverAfter            = 40 * time.Second
+	unschedulableFor         = 5 * time.Minute
+	stallsFor, sourceLingers = 5 * time.Minute, 10 * time.Second
+	heartbeatEvery           = 2 * time.Minute
+	refusal                  = "no PriorityClass with name gold was found"
 )
 
 // reconcile does what KubeVirt and the scheduler would have done by now. Nothing in it depends on failback.
@@ -30,7 +33,8 @@ func (c *cluster) reconcile() {
 		c.reconcileGuest(g)
 	}
 	c.migrations = slices.DeleteFunc(c.migrations, func(m *migration) bool {
-		aborted := !m.abortsAt.IsZero() && !c.now.Before(m.abortsAt)
+		ignoresDelete := m.copying() && !m.target.up || c.now.Before(m.stalledUntil)
+		aborted := !m.abortsAt.IsZero() && !c.now.Before(m.abortsAt) && !ignoresDelete
 		gone := aborted || !slices.Contains(m.instance.guest.instances, m.instance)
 		if gone {
 			c.changes++
@@ -122,17 +126,29 @@ func (c *cluster) reconcileMigration(m *migration) {
 	if m.object.IsFinal() || !m.abortsAt.IsZero() {
 		return
 	}
-	healthy := m.target.up && m.instance.node.up
+	healthy, pending := m.target.up && m.instance.node.up, m.object.Status.Phase == virtv1.MigrationPending
+	overQuota := pending && c.spareLaunchers > 0 && c.extraPods(nil) >= c.spareLaunchers
+	if overQuota && len(m.object.Status.Conditions) == 0 {
+		m.object.Status.Conditions = []virtv1.VirtualMachineInstanceMigrationCondition{{Type: virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, Status: corev1.ConditionTrue}}
+	}
+	getsItsPod := pending && healthy && !overQuota && !c.podsRefused && c.extraPods(m.instance) == 0
+	starts := getsItsPod && !m.target.cordoned && c.hasRoom(m.target, m.instance.size)
 	switch {
 	case m.instance.terminating(), m.endsAt.IsZero() && c.now.Sub(m.object.CreationTimestamp.Time) >= unschedulableFor:
 		c.endMigration(m, virtv1.MigrationFailed)
-	case m.endsAt.IsZero() && healthy && !m.target.cordoned && !c.podsRefused && c.hasRoom(m.target, m.instance.size):
+	case starts && c.migrationsStall:
+		m.stalledUntil, m.object.Status = c.now.Add(stallsFor), virtv1.VirtualMachineInstanceMigrationStatus{Phase: virtv1.MigrationPreparingTarget}
+	case starts:
+		m.from, m.object.Status.Conditions = m.instance.node, nil
 		m.endsAt, m.object.Status.Phase = c.now.Add(m.instance.guest.copyTime), virtv1.MigrationRunning
 		m.object.Status.MigrationState = &virtv1.VirtualMachineInstanceMigrationState{
 			SourceNode: m.instance.node.name, TargetNode: m.target.name, StartTimestamp: new(metav1.NewTime(c.now)),
 		}
 	case m.copying() && healthy && !c.migrationsHang && !c.now.Before(m.endsAt):
-		m.instance.node = m.target
+		m.instance.node, m.sourceEndsAt = m.target, c.now.Add(sourceLingers)
+		if m.instance.ready(c.now) {
+			m.instance.readyAt = c.now.Add(time.Second)
+		}
 		if m.source != nil {
 			m.instance.guest.homes = []string{m.target.name}
 		}
@@ -183,7 +199,7 @@ func (c *cluster) nextChange() time.Time {
 		consider(n.readyChangedAt.Add(failoverAfter))
 	}
 	for _, m := range c.migrations {
-		consider(m.endsAt, m.abortsAt)
+		consider(m.endsAt, m.abortsAt, m.stalledUntil, m.sourceEndsAt)
 	}
 	return next
 }

@@ -52,12 +52,14 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 		return !i.node.up || i.terminating() || i.crashed
 	case plan.Migrating:
 		return s.migrating(i) || slices.ContainsFunc(s.stored.InFlight, func(move state.Move) bool { return move.Name == row.Name })
+	case plan.MigrationStuck:
+		return slices.ContainsFunc(s.migrations, func(m *migration) bool { return m.instance == i && (!m.target.up || !m.stalledUntil.IsZero()) })
 	case plan.NeedsRestart:
 		return !g.migrates && !g.consents && s.parsed.Method == config.Migrate
 	case plan.WouldNotReturn:
 		return !g.migrates && (!g.startsAgain || g.stopped)
 	case plan.Busy:
-		return g.startRequested || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		return g.startRequested || s.extraPods(i) > 0 || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
 	case plan.BetterHomeExpected:
 		return len(g.homes) > 1 && g.rank(i.node) == 0 || s.lesserHome(i) != nil
 	case plan.RestartsHalted:

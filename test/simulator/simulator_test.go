@@ -53,7 +53,7 @@ func TestThePromisesHold(t *testing.T) {
 	for _, name := range []string{
 		"migrate", "restart", "cancel", "crash", "lost reply", "stale reply", "conflict", "429", "restart by request", "long migration",
 		"steered restart", "left drained", "left down", "left rebooted",
-		"reason BetterHomeExpected",
+		"reason BetterHomeExpected", "reason MigrationStuck",
 		"MovedHome", "MoveFailed", "ReturnServed", "reason RestartsHalted", "reason JobFailing", "reason Busy", "reason NoRoomAtHome",
 	} {
 		assert.Positive(t, total[name], name)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/text"
 	"vmfailback.io/failback/test/fixture"
 )
 
@@ -28,6 +30,11 @@ func (c *cluster) basics() *snapshot.Snapshot {
 	s.Homes, s.WebhookDown = c.homes, !c.webhook.downSince.IsZero() && c.now.Sub(c.webhook.downSince) > 2*time.Minute
 	for _, n := range c.nodes {
 		s.Nodes[n.name] = n.render()
+		s.Nodes[n.name].Annotations = labels.Merge(s.Nodes[n.name].Annotations, labels.Set{virtv1.VirtHandlerHeartbeat: text.Time(n.heartbeat(c.now))})
+	}
+	s.KubeVirt, s.Parts.KubeVirt.Status = availableKubeVirt, snapshot.Read
+	if s.ReadyNodes() < len(c.nodes) {
+		s.KubeVirt = kubeVirtBesideADeadNode
 	}
 	if c.job != nil {
 		s.Job = c.job.render()
@@ -54,9 +61,12 @@ func (c *cluster) whole() *snapshot.Snapshot {
 	}
 	for _, m := range c.migrations {
 		s.Add(m.object)
-		if m.copying() {
-			s.Add(m.instance.renderPod(m.object.Name, m.target))
+		if n := m.extraPodOn(c.now); n != nil {
+			s.Add(m.instance.renderPod(m.object.Name, n))
 		}
+	}
+	if c.spareLaunchers > 0 {
+		s.Add(c.renderQuota())
 	}
 	return s
 }
@@ -137,4 +147,28 @@ func (i *instance) renderPod(name string, on *node) *corev1.Pod {
 		pod.DeletionTimestamp = new(metav1.NewTime(i.goneAt))
 	}
 	return &pod
+}
+
+func kubeVirtThatIs(kind virtv1.KubeVirtConditionType) *virtv1.KubeVirt {
+	return &virtv1.KubeVirt{Status: virtv1.KubeVirtStatus{Conditions: []virtv1.KubeVirtCondition{{Type: kind, Status: corev1.ConditionTrue}}}}
+}
+
+var availableKubeVirt, kubeVirtBesideADeadNode = kubeVirtThatIs(virtv1.KubeVirtConditionAvailable), kubeVirtThatIs(virtv1.KubeVirtConditionProgressing)
+
+func (n *node) heartbeat(now time.Time) time.Time {
+	if !n.up {
+		now = n.readyChangedAt
+	}
+	return now.Truncate(heartbeatEvery)
+}
+
+// renderQuota charges only the pods of migrations, so that it refuses no restart.
+func (c *cluster) renderQuota() *corev1.ResourceQuota {
+	pods := func(n int) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(n), resource.DecimalSI)}
+	}
+	return &corev1.ResourceQuota{
+		ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: "team"},
+		Spec:       corev1.ResourceQuotaSpec{Hard: pods(c.spareLaunchers)}, Status: corev1.ResourceQuotaStatus{Used: pods(c.extraPods(nil))},
+	}
 }

@@ -32,9 +32,14 @@ func (p Past) forced(source string, began *metav1.Time) bool {
 	return p.Forced != nil && source != "" && began != nil && p.Forced(source, began.Time)
 }
 
-// aborted reports whether someone cancelled a migration. If that was a failure of ours, the history has it.
-func aborted(s *virtv1.VirtualMachineInstanceMigrationState) bool {
-	return s.Failed && s.AbortRequested
+// counts reports whether a migration has ended, and was any strain. One that someone cancelled was none, nor one that failed
+// before it copied. If that was a failure of ours, the history has it.
+func counts(s *virtv1.VirtualMachineInstanceMigrationState) bool {
+	if s == nil || s.EndTimestamp == nil {
+		return false
+	}
+	copied := s.StartTimestamp != nil && !s.StartTimestamp.Equal(s.EndTimestamp)
+	return !s.Failed || copied && !s.AbortRequested
 }
 
 func sourceOf(migration *virtv1.VirtualMachineInstanceMigration) string {
@@ -76,7 +81,7 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 	}
 	last, length := history.Last(), backoff.Base
 	if p.VMI != nil {
-		if s := p.VMI.Status.MigrationState; s != nil && s.EndTimestamp != nil && !aborted(s) && !p.forced(s.SourceNode, s.StartTimestamp) {
+		if s := p.VMI.Status.MigrationState; counts(s) && !p.forced(s.SourceNode, s.StartTimestamp) {
 			last = later(last, s.EndTimestamp.Time)
 			if s.StartTimestamp != nil {
 				length = max(length, s.EndTimestamp.Sub(s.StartTimestamp.Time))
@@ -104,7 +109,7 @@ func (p Past) Rest(backoff config.Backoff, now time.Time) Rest {
 			others++
 		}
 	}
-	if last.IsZero() {
+	if last.IsZero() || objects.InTheFuture(last, now) {
 		return Rest{}
 	}
 	// Our own migrations are in both records, and either may have lost some.

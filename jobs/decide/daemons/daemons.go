@@ -63,7 +63,7 @@ func (p Pods) ProblemOf(picks func(*corev1.Pod) bool, node string, bootedAfter t
 		if since.IsZero() || !since.Before(bootedAfter) {
 			return ""
 		}
-		why = "has a pod whose status is stale, from before the boot; if that lasts, check the node's clock"
+		why = "has a pod whose status is stale, from before the boot"
 	}
 	return why
 }

@@ -171,3 +171,17 @@ func rounded(name corev1.ResourceName, q resource.Quantity) string {
 	}
 	return resource.NewMilliQuantity(q.MilliValue(), resource.DecimalSI).String()
 }
+
+// TiedElsewhere names a volume whose node affinity leaves the node out by a field, or returns "". The scheduler overlooks that.
+func (c *Cluster) TiedElsewhere(next *Pod, n *Node) string {
+	for _, claim := range next.Claims {
+		volume := c.s.VolumeOf(claim)
+		if volume == nil || volume.Spec.NodeAffinity == nil || volume.Spec.NodeAffinity.Required == nil {
+			continue
+		}
+		if matches, _ := schedulinghelpers.MatchNodeSelectorTerms(n.Node, volume.Spec.NodeAffinity.Required); !matches { // A bad term matches nothing.
+			return fmt.Sprintf("volume %s (claim %s) is on another node", volume.Name, claim.Name)
+		}
+	}
+	return ""
+}

@@ -1,9 +1,11 @@
 package fit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -12,39 +14,55 @@ import (
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
-// OverQuota names a quota that would refuse a pod with these requests, or returns "". freed is a pod that
-// will have gone by then, or nil.
-func OverQuota(s *snapshot.Snapshot, namespace, priorityClass string, requests corev1.ResourceList, freed *corev1.Pod) string {
-	needs, returns := charges(requests, freed), corev1.ResourceList{}
-	if freed != nil {
-		returns = charges(RequestsOf(freed), freed)
-		addKubeVirtsOwn(needs, returns, freed)
+// OverQuota names a quota that would refuse a pod that takes the place of the one that it replaces, or returns "".
+func OverQuota(s *snapshot.Snapshot, next *Pod) string {
+	const vmis = "count/virtualmachineinstances.kubevirt.io"
+	needs, returns := needsOf(next), charges(RequestsOf(next.Replaces), next.Replaces)
+	if snapshot.IsLauncher(next.Replaces) {
+		needs[vmis], returns[vmis] = needs[corev1.ResourcePods], returns[corev1.ResourcePods]
 	}
-	for _, name := range slices.SortedFunc(maps.Keys(s.Quotas), snapshot.CompareNames) {
-		quota := s.Quotas[name]
-		if name.Namespace != namespace || !inQuotaScope(quota, priorityClass) {
-			continue
+	return overQuota(s, next, needs, returns)
+}
+
+// OverQuotaBeside is OverQuota for a migration's target, which is charged beside its source, and beside
+// the targets of other migrations that have yet to get theirs.
+func OverQuotaBeside(s *snapshot.Snapshot, next *Pod, others []corev1.ResourceList) string {
+	needs := needsOf(next)
+	for _, requests := range others {
+		AddTo(needs, needsOf(&Pod{Requests: requests, Replaces: next.Replaces}))
+	}
+	return overQuota(s, next, needs, nil)
+}
+
+func overQuota(s *snapshot.Snapshot, next *Pod, needs, returns corev1.ResourceList) string {
+	priorityClass := cmp.Or(next.Spec.PriorityClassName, next.Replaces.Spec.PriorityClassName) // The cluster may have a default.
+	var quotas []*corev1.ResourceQuota
+	for name, quota := range s.Quotas {
+		if name.Namespace == next.Namespace && inQuotaScope(quota, priorityClass) {
+			quotas = append(quotas, quota)
 		}
+	}
+	slices.SortFunc(quotas, func(a, b *corev1.ResourceQuota) int { return strings.Compare(a.Name, b.Name) })
+	for _, quota := range quotas {
 		for _, counted := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
 			need, hard, total := needs[counted], quota.Spec.Hard[counted], quota.Status.Used[counted].DeepCopy()
 			total.Add(need)
 			total.Sub(returns[counted])
 			if need.Sign() > 0 && total.Cmp(hard) > 0 {
-				return fmt.Sprintf("ResourceQuota %s allows %s of %s, and %s would be used", name.Name, hard.String(), counted, total.String())
+				return fmt.Sprintf("ResourceQuota %s allows %s of %s, and %s would be used", quota.Name, hard.String(), counted, total.String())
 			}
 		}
 	}
 	return ""
 }
 
-// addKubeVirtsOwn adds the VMI itself, and the limits that KubeVirt gives a guest that has none if a quota asks for them.
-func addKubeVirtsOwn(needs, returns corev1.ResourceList, launcher *corev1.Pod) {
-	const vmis = "count/virtualmachineinstances.kubevirt.io"
-	if !snapshot.IsLauncher(launcher) || len(launcher.Spec.Containers) == 0 {
-		return
+// needsOf includes the limits that KubeVirt gives a guest that has none, if a quota asks for them.
+func needsOf(next *Pod) corev1.ResourceList {
+	needs, running := charges(next.Requests, next.Replaces), next.Replaces
+	if !snapshot.IsLauncher(running) || len(running.Spec.Containers) == 0 {
+		return needs
 	}
-	needs[vmis], returns[vmis] = needs[corev1.ResourcePods], returns[corev1.ResourcePods]
-	compute := launcher.Spec.Containers[0].Resources
+	compute := running.Spec.Containers[0].Resources
 	for name, defaultRatio := range map[corev1.ResourceName]int64{corev1.ResourceMemory: 2, corev1.ResourceCPU: 10} {
 		if _, limited := compute.Limits[name]; !limited {
 			limit := compute.Requests[name].DeepCopy()
@@ -52,6 +70,7 @@ func addKubeVirtsOwn(needs, returns corev1.ResourceList, launcher *corev1.Pod) {
 			AddTo(needs, corev1.ResourceList{"limits." + name: limit})
 		}
 	}
+	return needs
 }
 
 // charges returns what a pod counts for, under every name that a quota may use. Its limits are taken from a pod like it.
@@ -61,10 +80,8 @@ func charges(requests corev1.ResourceList, like *corev1.Pod) corev1.ResourceList
 	for name, quantity := range requests {
 		list[name], list["requests."+name] = quantity, quantity
 	}
-	if like != nil {
-		for name, quantity := range resourcehelpers.PodLimits(like, resourcehelpers.PodResourcesOptions{}) {
-			list["limits."+name] = quantity
-		}
+	for name, quantity := range resourcehelpers.PodLimits(like, resourcehelpers.PodResourcesOptions{}) {
+		list["limits."+name] = quantity
 	}
 	return list
 }

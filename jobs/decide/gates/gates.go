@@ -52,8 +52,8 @@ type Checker struct {
 	// assumed holds the nodes whose gates are taken to be open.
 	assumed sets.Set[string]
 	checked map[string]Gate
-	// handlers caches unreadyHandlers, which is the same for every node.
-	handlers *string
+	// virt is filled on first use.
+	virt *virtPods
 }
 
 // New returns a Checker for a snapshot at a time.
@@ -83,12 +83,9 @@ func (c *Checker) Check(node *corev1.Node) Gate {
 
 func (c *Checker) check(node *corev1.Node) Gate {
 	record, bootedAfter := ptr.Deref(c.s.State.Nodes[node.Name], state.Node{}), c.bootedAfter(node)
-	ready, back := objects.NodeReady(node)
-	if record.ReturnedAt.After(back) {
-		back = record.ReturnedAt
-	}
+	ready, _ := objects.NodeReady(node)
 	hold, held := node.Annotations[names.Hold]
-	settled, pressure := back.Add(c.s.Settings.SettleTime), pressureOn(node)
+	settled, pressure := record.BackAt(node, c.now).Add(c.s.Settings.SettleTime), pressureOn(node)
 	switch {
 	case !ready:
 		return Gate{Name: NodeReady, Message: "the node is not Ready"}
@@ -112,19 +109,25 @@ func (c *Checker) check(node *corev1.Node) Gate {
 	if why := c.daemonSets(node, bootedAfter); why != "" {
 		return Gate{Name: DaemonSet, Message: why}
 	}
-	if why := c.kubeVirt(node, back); why != "" {
+	if why := c.kubeVirt(node, record); why != "" {
 		return Gate{Name: KubeVirt, Message: why}
 	}
 	return Gate{Open: true}
 }
 
-// bootedAfter returns the time before which a pod's status is stale.
+// bootedAfter returns the time before which a pod's status is stale. A kubelet soon brings every status up to date,
+// so one that still seems stale after that only shows that the node's clock is behind.
 func (c *Checker) bootedAfter(node *corev1.Node) time.Time {
-	if record := c.s.State.Nodes[node.Name]; record != nil {
+	const staleFor = 15 * time.Minute
+	record, known := ptr.Deref(c.s.State.Nodes[node.Name], state.Node{}), c.s.State.Nodes[node.Name] != nil
+	back := record.BackAt(node, c.now)
+	switch {
+	case c.now.Sub(back) > staleFor:
+		return time.Time{}
+	case known:
 		return record.BootedAfter
 	}
 	// With no record, the last change of Ready may have been a boot. Pods can start a little before it.
-	_, back := objects.NodeReady(node)
 	return back.Add(-time.Minute)
 }
 
@@ -173,6 +176,9 @@ func pressureOn(node *corev1.Node) corev1.NodeConditionType {
 
 // Refuses says why a node that was fit for a move no longer is, by the Node alone, or returns "".
 func Refuses(s *snapshot.Snapshot, node *corev1.Node) string {
+	if ready, _ := objects.NodeReady(node); !ready {
+		return "it is down"
+	}
 	_, held := node.Annotations[names.Hold]
 	switch {
 	case node.Spec.Unschedulable:

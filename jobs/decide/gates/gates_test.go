@@ -51,6 +51,16 @@ func (s site) waitFor(since time.Time) *appsv1.DaemonSet {
 	return s.DaemonSets[snapshot.NameOf(daemons)]
 }
 
+// unavailable has one of KubeVirt's pods down, with the conditions that virt-operator then writes.
+func unavailable(component, node string) func(site) {
+	return func(s site) {
+		s.KubeVirt.Status.Conditions = []virtv1.KubeVirtCondition{{Type: virtv1.KubeVirtConditionProgressing, Status: corev1.ConditionTrue}}
+		pod := fixture.Pod(component, node, "1Mi")
+		pod.Labels[virtv1.AppLabel] = component
+		s.Add(pod)
+	}
+}
+
 func TestGates(t *testing.T) {
 	for name, tc := range map[string]struct {
 		given  func(site)
@@ -111,20 +121,39 @@ func TestGates(t *testing.T) {
 			s.Parts.DaemonSets = snapshot.Failed("forbidden")
 		}, gates.DaemonSet, "forbidden"},
 
-		"no KubeVirt":           {given: func(s site) { s.KubeVirt, s.node.Annotations = nil, nil }},
-		"KubeVirt is forbidden": {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Failed("forbidden") }, gates.KubeVirt, "forbidden"},
-		"a handler elsewhere is down": {func(s site) {
-			s.KubeVirt.Status.Conditions[0].Status = corev1.ConditionFalse
-			handler := fixture.Pod("virt-handler-x", "c", "1Mi")
-			handler.Labels[virtv1.AppLabel] = snapshot.VirtHandler
-			s.Add(handler)
-		}, gates.KubeVirt, "virt-handler-x on node c"},
+		"no KubeVirt":                            {given: func(s site) { s.KubeVirt, s.node.Annotations = nil, nil }},
+		"KubeVirt is forbidden":                  {func(s site) { s.KubeVirt, s.Parts.KubeVirt = nil, snapshot.Failed("forbidden") }, gates.KubeVirt, "forbidden"},
+		"a handler elsewhere is down":            {given: unavailable(snapshot.VirtHandler, "c")},
+		"its own handler is down":                {unavailable(snapshot.VirtHandler, "a"), gates.KubeVirt, "virt-handler on node a"},
+		"virt-controller is down":                {unavailable(snapshot.VirtController, "c"), gates.KubeVirt, "no pod of virt-controller"},
+		"KubeVirt is down, and no one knows why": {unavailable("other", "c"), gates.KubeVirt, "not Available"},
+		"a new deployment of one version": {func(s site) {
+			s.KubeVirt.Status.ObservedDeploymentID, s.KubeVirt.Status.TargetDeploymentID = "old", "new"
+		}, gates.KubeVirt, "upgrading"},
+		"it booted with its clock ahead": {given: func(s site) {
+			clear(s.State.Nodes)
+			s.node.Status.Conditions[0].LastTransitionTime.Time = fixture.Noon.AddDate(6, 0, 0)
+		}},
+		"boot-watch's clock was ahead": {given: func(s site) {
+			future := fixture.Noon.AddDate(6, 0, 0)
+			*s.record = state.Node{ReturnedAt: future, BootedAfter: future, FlappingUntil: future, StaleHeartbeat: "old"}
+		}},
+		"its clock is behind": {given: func(s site) {
+			s.record.ReturnedAt, s.record.StaleHeartbeat = fixture.Noon.Add(-time.Hour), "old"
+			s.manager.Status = fixture.RunningStatus(s.manager, fixture.Yesterday, true)
+			s.node.Annotations[virtv1.VirtHandlerHeartbeat] = text.Time(fixture.Yesterday)
+		}},
+		"its clock is ahead, and its heartbeat stale": {func(s site) {
+			s.record.StaleHeartbeat = text.Time(fixture.Noon.Add(time.Hour))
+			s.node.Annotations[virtv1.VirtHandlerHeartbeat] = s.record.StaleHeartbeat
+		}, gates.KubeVirt, "no heartbeat since"},
 		"upgrading": {func(s site) {
 			s.KubeVirt.Status.ObservedKubeVirtVersion, s.KubeVirt.Status.TargetKubeVirtVersion = "v1.7.0", "v1.8.0"
 		}, gates.KubeVirt, "upgrading"},
 		"not schedulable": {func(s site) { s.node.Labels[virtv1.NodeSchedulable] = "false" }, gates.KubeVirt, "has not labelled"},
 		"a stale label": {func(s site) {
 			s.node.Annotations[virtv1.VirtHandlerHeartbeat] = text.Time(booted.Add(-time.Second))
+			s.record.StaleHeartbeat = s.node.Annotations[virtv1.VirtHandlerHeartbeat]
 		}, gates.KubeVirt, "no heartbeat since"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -68,9 +68,13 @@ func (r *Run) follow(seen action.Observed, now time.Time) []action.Action {
 	return r.choose(st, now)
 }
 
-// takesASlot reports whether a migration is ours and unfinished. One that is stuck must not hold its slot for ever.
+// takesASlot reports whether a migration is ours and unfinished. One that ignores its delete, or is very old, must not keep other VMs waiting.
 func (r *Run) takesASlot(migration *virtv1.VirtualMachineInstanceMigration, now time.Time) bool {
-	return migration != nil && objects.IsOurs(migration) && !migration.IsFinal() && now.Sub(migration.CreationTimestamp.Time) <= 2*r.settings.MoveTimeout
+	if migration == nil || !objects.IsOurs(migration) || migration.IsFinal() {
+		return false
+	}
+	abandoned := migration.DeletionTimestamp != nil && now.Sub(migration.DeletionTimestamp.Time) > cancelWithin
+	return !abandoned && now.Sub(migration.CreationTimestamp.Time) <= 2*r.settings.MoveTimeout
 }
 
 func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Snapshot, now time.Time) (then []action.Action) {

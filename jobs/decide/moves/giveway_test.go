@@ -23,7 +23,11 @@ func TestAMigrationThatIsNotCopyingGivesWay(t *testing.T) {
 		"cordoned":           func(d *driver, _ *virtv1.VirtualMachineInstanceMigration) { d.s.Nodes["a"].Spec.Unschedulable = true },
 		"b is being drained": drain,
 		"is being drained": func(d *driver, _ *virtv1.VirtualMachineInstanceMigration) {
+			d.s.VMIs[name("p")].Spec.EvictionStrategy = new(virtv1.EvictionStrategyLiveMigrate)
 			d.s.Nodes["b"].Spec.Taints = []corev1.Taint{{Key: "kubevirt.io/drain", Effect: corev1.TaintEffectNoSchedule}}
+		},
+		"a quota of namespace apps": func(_ *driver, m *virtv1.VirtualMachineInstanceMigration) {
+			m.Status.Conditions = []virtv1.VirtualMachineInstanceMigrationCondition{{Type: virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, Status: corev1.ConditionTrue}}
 		},
 		"cannot be scheduled: no room": func(d *driver, m *virtv1.VirtualMachineInstanceMigration) {
 			target := fixture.Pod("target", "", "1Gi")
@@ -59,18 +63,17 @@ func TestAManualVMThatCrashesHaltsAllRestarts(t *testing.T) {
 		d.work(0)
 		d.s.VMs[name("p")].Status.StateChangeRequests = nil
 		vmi := d.starts(manual("p"))
-		crash := func(*driver) { vmi.Status.Phase = virtv1.Failed }
 		if wasReady {
-			d.atRecheck(crash)
-		} else {
-			crash(d)
+			d.work(time.Second)
+			d.work(time.Minute)
 		}
+		vmi.Status.Phase = virtv1.Failed
 		d.work(time.Second)
 		d.work(time.Second)
 		assert.Len(t, d.requested, 1)
 		assert.Contains(t, d.reasons(), "RestartsHalted=1")
 
 		delete(d.s.VMIs, name("p"))
-		assert.NotContains(t, d.reasons(), "RestartsHalted", "its owner has stopped it")
+		assert.NotContains(t, d.reasons(), "RestartsHalted", "its owner has given it up")
 	}
 }

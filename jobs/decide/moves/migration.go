@@ -3,23 +3,18 @@ package moves
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
-	"vmfailback.io/failback/jobs/model/text"
 )
 
 const (
 	// cancelWithin is how long KubeVirt gets to act on a cancellation, before the move ends without that.
 	cancelWithin = 30 * time.Second
-	// quotaLasts is how long a quota may refuse a migration. Harvester raises the quota for one, which takes a moment.
-	quotaLasts = 5 * time.Second
 )
 
 func (r *Run) judgeMigration(s *snapshot.Snapshot, move state.Move, now time.Time) progress {
@@ -52,10 +47,10 @@ func (r *Run) judgeMigration(s *snapshot.Snapshot, move state.Move, now time.Tim
 		return p
 	}
 	p.excused = migration.Status.Phase == virtv1.MigrationRunning || waitsForASlot(s, migration)
-	p.giveUp = r.whyGiveUp(s, move, migration, p.excused, now)
-	if p.giveUp == "" {
-		p.giveUp, p.refused = r.whyGiveWay(s, move, migration, now)
-		p.givesWay = p.giveUp != ""
+	p.giveUp, p.refused = r.whyGiveWay(s, move, migration, now)
+	p.givesWay = p.giveUp != ""
+	if !p.givesWay {
+		p.giveUp = r.whyGiveUp(s, move, migration, p.excused, now)
 	}
 	if p.giveUp != "" {
 		p.cancel = migration
@@ -71,9 +66,9 @@ func inPostCopy(migration *virtv1.VirtualMachineInstanceMigration, vmi *virtv1.V
 	return splits(migration.Status.MigrationState) || vmi != nil && splits(vmi.Status.MigrationState)
 }
 
-// waitsForASlot reports whether a migration is queued behind others. One whose target pod is refused is Pending too.
+// waitsForASlot reports whether a migration is queued behind others. One whose target pod is refused, or waits for a hotplug, is Pending too.
 func waitsForASlot(s *snapshot.Snapshot, migration *virtv1.VirtualMachineInstanceMigration) bool {
-	if !objects.MigrationIsPending(migration) {
+	if !objects.MigrationIsPending(migration) || s.TargetPodOf(migration) != nil {
 		return false
 	}
 	for _, other := range s.Migrations {
@@ -89,30 +84,12 @@ func (r *Run) whyGiveUp(s *snapshot.Snapshot, move state.Move, migration *virtv1
 	switch ready, _ := objects.NodeReady(target); {
 	case !ready || target.Status.NodeInfo.BootID != move.BootID:
 		return move.To + " went down again"
-	case objects.RejectedByQuota(migration) && now.Sub(move.StartedAt) > quotaLasts:
-		return "a quota refuses its target pod" + text.Because(quotaOf(s, move))
 	case !r.late(move, now), excused && !r.settings.MoveTimeoutSet:
 		return ""
 	case r.settings.MoveTimeoutSet:
 		return fmt.Sprintf("it took over %s (moveTimeout)", r.settings.MoveTimeout)
 	}
 	return fmt.Sprintf("it was neither queued nor copying for %s (moveTimeout), in phase %s", r.settings.MoveTimeout, cmp.Or(migration.Status.Phase, virtv1.MigrationPending))
-}
-
-// quotaOf names the quota, which KubeVirt does not.
-func quotaOf(s *snapshot.Snapshot, move state.Move) string {
-	vmi := s.VMIs[snapshot.Name{Namespace: move.Namespace, Name: move.Name}]
-	if quota := fit.OverQuota(s, move.Namespace, vmi.Spec.PriorityClassName, move.Requests, nil); quota != "" {
-		return quota
-	}
-	var all []string
-	for name := range s.Quotas {
-		if name.Namespace == move.Namespace {
-			all = append(all, "ResourceQuota "+name.Name)
-		}
-	}
-	slices.Sort(all)
-	return text.SomeOf(all)
 }
 
 // judgeCancellation waits for KubeVirt to abort the migration. The guest then runs on where it is.

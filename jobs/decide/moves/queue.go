@@ -138,6 +138,10 @@ func (q *queue) remove(move plan.Move) {
 	q.overtaken = true
 }
 
+func (q *queue) putLast(move plan.Move) {
+	q.moves = append(slices.DeleteFunc(q.moves, func(other plan.Move) bool { return other.Workload == move.Workload }), move)
+}
+
 func (q *queue) note(move state.Move, result state.Result) {
 	q.overtaken = true
 	switch result {

@@ -1,6 +1,7 @@
 package moves_test
 
 import (
+	"cmp"
 	"testing"
 	"time"
 
@@ -71,27 +72,49 @@ func TestPostCopyIsNeverCancelled(t *testing.T) {
 	assert.Empty(t, d.results())
 }
 
-func TestAQuotaThatRefusesAMigrationIsNamedAtOnce(t *testing.T) {
-	d, m := migrating(t, virtv1.MigrationPending)
-	m.Status.Conditions = []virtv1.VirtualMachineInstanceMigrationCondition{{Type: virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, Status: corev1.ConditionTrue}}
-	one := corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
-	d.s.Add(&corev1.ResourceQuota{
-		ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: "team"}, Spec: corev1.ResourceQuotaSpec{Hard: one}, Status: corev1.ResourceQuotaStatus{Used: one},
-	})
-	d.work(6 * time.Second)
-	d.work(time.Second)
-	assert.ErrorContains(t, d.exit.Err, "ResourceQuota team allows 1 of pods")
+func TestATightQuotaTakesOneMigrationAfterAnother(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"), fixture.VM("q").Home("c"))
+	charge := func(pods string) {
+		d.s.Add(&corev1.ResourceQuota{
+			ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: "team"},
+			Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("3")}},
+			Status:     corev1.ResourceQuotaStatus{Used: corev1.ResourceList{corev1.ResourcePods: resource.MustParse(pods)}},
+		})
+	}
+	charge("2")
+	d.work(0)
+	require.Len(t, d.requested, 1, "the first target is not charged yet")
+
+	charge("3")
+	clear(d.s.Migrations)
+	d.s.VMIs[name("p")].Status.NodeName = "a"
+	d.work(10 * time.Second)
+	require.Len(t, d.requested, 1, "its source lingers")
+	require.Nil(t, d.exit)
+
+	charge("2")
+	d.work(10 * time.Second)
+	assert.Len(t, d.requested, 2)
 }
 
-func TestACancelThatKubeVirtIgnoresIsReported(t *testing.T) {
-	d, m := migrating(t, virtv1.MigrationPreparingTarget)
+func TestAStalledMigrationHoldsNoOtherVMAndIsTriedAgain(t *testing.T) {
+	d := newDriver(t, fixture.VM("p"), fixture.VM("q"))
+	d.s.Settings.MaxParallel = 1
+	d.work(0)
+	m := d.s.Migrations[name(d.requested[0].ID)]
+	m.Status.Phase = virtv1.MigrationPreparingTarget
 	d.before = func(action.Action) {
 		if len(d.cancelled) > 0 {
-			m.DeletionTimestamp, d.s.Migrations[name(m.Name)] = new(metav1.NewTime(d.now)), m
+			m.DeletionTimestamp, d.s.Migrations[name(m.Name)] = cmp.Or(m.DeletionTimestamp, new(metav1.NewTime(d.now))), m
 		}
 	}
-	d.workFor(18)
-	assert.ErrorContains(t, d.exit.Err, "KubeVirt has not acted on that: it is still PreparingTarget")
+	d.workFor(4)
+	require.Len(t, d.requested, 2)
+	assert.Equal(t, "Migrating=1 MigrationStuck=1", d.reasons())
+	assert.Contains(t, d.s.State.Runs[0].Outcomes[0].Message, "KubeVirt has not acted on that: it is still PreparingTarget")
+
+	m.Status.Phase = virtv1.MigrationFailed
+	assert.Len(t, plan.Make(d.s, d.now, plan.Options{}).Moves, 1)
 }
 
 func TestAVMThatIsStoppedDuringItsMigrationIsNoFailure(t *testing.T) {

@@ -63,6 +63,10 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 		return append([]action.Action{dropped}, r.choose(seen.State, now)...)
 	}
 
+	if p.Moves[0].WaitsFor != "" {
+		r.queue.putLast(queued)
+		return []action.Action{action.Pause(time.Second), r.readMoves()}
+	}
 	move, st := Describe(s, p.Moves[0], fmt.Sprint(r.record.Name, len(r.requests)), now), seen.State.Clone()
 	if why := veto(seen, queued, move); why != "" {
 		r.queue.remove(queued)

@@ -44,8 +44,11 @@ func (p *planner) waitedForUntil(node *corev1.Node) time.Time {
 		since = cmp.Or(objects.CordonedAt(node), record.CordonedAt, p.now)
 	case record.Pending != nil && !held:
 		return p.now.Add(p.s.Settings.RetryFor - record.Pending.Spent).Truncate(time.Minute)
-	case record.ReturnedAt.After(since):
-		since = record.ReturnedAt
+	default:
+		since = record.BackAt(node, p.now)
+	}
+	if objects.InTheFuture(since, p.now) {
+		return time.Time{}
 	}
 	return since.Add(p.s.Settings.BetterHomeWait)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -69,4 +70,21 @@ func migratabilityInDoubt(vmi *virtv1.VirtualMachineInstance) string {
 		return "KubeVirt cannot tell yet whether it can migrate: " + c.Message
 	}
 	return ""
+}
+
+// secondLauncher holds a migration back: KubeVirt makes no target pod while a VMI has two that have not ended.
+func secondLauncher(w *home.Workload) *obstacle {
+	if len(w.Others) == 0 {
+		return nil
+	}
+	pod := slices.MinFunc(w.Others, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	return stays(Busy, fmt.Sprintf("it has a second launcher pod, %s on %s, and KubeVirt migrates it only once that has ended", pod.Name, cmp.Or(pod.Spec.NodeName, "no node"))).
+		until("Wait. If that pod's node is down, fence the node.")
+}
+
+func (p *planner) sourceHandlerDown(w *home.Workload) *obstacle {
+	if why := p.gates.HandlerProblem(w.Node); why != "" && w.VMI != nil {
+		return stays(Busy, why)
+	}
+	return nil
 }

@@ -181,5 +181,5 @@ func (p *planner) unsuitable(next *candidate, target *fit.Node) string {
 	pod, aimed := *next.Pod.Pod, next.Pod
 	pod.Spec.NodeSelector = labels.Merge(labels.Set{corev1.LabelHostname: hostname}, pod.Spec.NodeSelector)
 	aimed.Pod = &pod
-	return cmp.Or(p.cluster.Filter(&aimed, target, nil), p.cluster.MissingDriver(&next.Pod, target))
+	return cmp.Or(p.cluster.Filter(&aimed, target, nil), p.cluster.MissingDriver(&next.Pod, target), p.cluster.TiedElsewhere(&next.Pod, target))
 }

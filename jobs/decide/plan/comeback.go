@@ -90,7 +90,7 @@ func otherDisks(w *home.Workload) *obstacle {
 	if w.VMI == nil || w.Template() == nil {
 		return nil
 	}
-	change := launcher.ChangedDisk(w.Workload)
+	change := cmp.Or(launcher.ChangedDisk(w.Workload), launcher.DroppedState(w.Workload))
 	if change == "" {
 		return nil
 	}
@@ -110,8 +110,7 @@ func (p *planner) podWouldBeRefused(next *candidate) *obstacle {
 	if next.w.VMI != nil && launcher.ForbiddenDevice(p.s, next.w.Workload) != "" {
 		return refuse("KubeVirt's permittedHostDevices no longer lists " + launcher.ForbiddenDevice(p.s, next.w.Workload))
 	}
-	admittedClass := cmp.Or(class, next.w.Pod.Spec.PriorityClassName) // The cluster may have a default.
-	switch quota := fit.OverQuota(p.s, next.Namespace, admittedClass, next.Requests, next.w.Pod); {
+	switch quota := fit.OverQuota(p.s, &next.Pod); {
 	case quota != "":
 		return refuse(quota)
 	case class != "" && classes.Status == snapshot.Read && p.s.PriorityClasses[class] == nil:

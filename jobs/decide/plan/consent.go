@@ -44,14 +44,20 @@ func (p *planner) restartAllowed() bool { return p.options.Request.AllowRestart 
 
 func (p *planner) consents(w *home.Workload) bool { return p.restartAllowed() || OwnConsent(w) }
 
+// forbidsDataLoss says where that annotation is anything but true, or returns "".
+func forbidsDataLoss(w *home.Workload) string {
+	for _, source := range consentSources(w) {
+		if value, set := source.Annotations[names.AllowDataLoss]; set && !config.IsTrue(value) {
+			return source.name
+		}
+	}
+	return ""
+}
+
 // mayLoseData is consent to losing local disks. Where annotations differ, the more careful wins.
 func (p *planner) mayLoseData(w *home.Workload) bool {
-	says := func(answer func(string) bool) func(annotationSource) bool {
-		return func(source annotationSource) bool { return answer(source.Annotations[names.AllowDataLoss]) }
-	}
-	sources := consentSources(w)
-	always := slices.ContainsFunc(sources, says(config.IsTrue)) && !slices.ContainsFunc(sources, says(config.IsFalse))
-	return always || p.options.Request.AllowDataLoss && p.namesVMs()
+	annotated := slices.ContainsFunc(consentSources(w), func(source annotationSource) bool { return config.IsTrue(source.Annotations[names.AllowDataLoss]) })
+	return annotated && forbidsDataLoss(w) == "" || p.options.Request.AllowDataLoss && p.namesVMs()
 }
 
 // lacksConsent holds back a restart that nobody has allowed. cause says why the workload needs one.

@@ -41,6 +41,7 @@ func TestAFolderIsALocalDiskUnlessALabelNamesItsNodes(t *testing.T) {
 		"by a field":        {onDisk(), folder(byField), plan.WouldLoseData, "claim disk, a folder"},
 		"also by a field":   {onDisk(), folder(labelled(hostname, "c"), byField), plan.WouldLoseData, "claim disk, a folder"},
 		"any Linux node":    {onDisk(), folder(labelled(corev1.LabelOSStable, "linux")), plan.WouldLoseData, "claim disk, a folder"},
+		"a migration":       {vm().Claim("disk"), folder(byField), plan.HomeUnsuitable, "is on another node"},
 		"only its own node": {onDisk(), folder(labelled(hostname, "b")), plan.HomeUnsuitable, "cannot be reached"},
 	}.run(t)
 	moving{"home is named": {guest: onDisk(), given: folder(labelled(hostname, "a", "b")), want: state.Restart}}.run(t)
@@ -62,7 +63,7 @@ func TestNeitherConsentImpliesTheOther(t *testing.T) {
 		"the loss, once":        {local(), once(false, true), "x NeedsRestart", "--allow-restart"},
 		"the loss, always":      {local().Annotate(names.AllowDataLoss, "true"), once(false, false), "x NeedsRestart", "--allow-restart`"},
 		"the loss, for no name": {local().Restartable(), state.Request{AllowDataLoss: true}, "x WouldLoseData", "--allow-data-loss"},
-		"the loss, mistyped":    {local().Restartable().Annotate(names.AllowDataLoss, "ture"), once(false, false), "x WouldLoseData", "--allow-data-loss"},
+		"the loss, mistyped":    {local().Restartable().Annotate(names.AllowDataLoss, "ture"), once(false, false), "x WouldLoseData", "on its template"},
 		"both, once":            {local(), once(true, true), "x to a", ""},
 		"both, always":          {local().Restartable().Annotate(names.AllowDataLoss, "true"), once(false, false), "x to a", ""},
 	} {
@@ -78,11 +79,17 @@ func TestNeitherConsentImpliesTheOther(t *testing.T) {
 func TestNoConsentBootsOtherDisks(t *testing.T) {
 	other := fixture.VM("").Claim("blank").Template.Spec
 	for name, edit := range map[string]func(*spec){
-		"another claim":      func(s *spec) { s.Volumes[1].VolumeSource = other.Volumes[1].VolumeSource },
-		"no claim":           func(s *spec) { s.Volumes = s.Volumes[:1] },
-		"one more":           func(s *spec) { s.Volumes = append(s.Volumes, other.Volumes[1]) },
-		"another order":      func(s *spec) { slices.Reverse(s.Domain.Devices.Disks) },
-		"another boot order": func(s *spec) { s.Domain.Devices.Disks[0].BootOrder = new(uint(1)) },
+		"another claim": func(s *spec) { s.Volumes[1].VolumeSource = other.Volumes[1].VolumeSource },
+		"no claim":      func(s *spec) { s.Volumes = s.Volumes[:1] },
+		"one more":      func(s *spec) { s.Volumes = append(s.Volumes, other.Volumes[1]) },
+		"another order": func(s *spec) { slices.Reverse(s.Domain.Devices.Disks) },
+		"an ephemeral copy": func(s *spec) {
+			s.Volumes[1].VolumeSource = virtv1.VolumeSource{Ephemeral: &virtv1.EphemeralVolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "disk"}}}
+		},
+		"no first disk":      func(s *spec) { s.Domain.Devices.Disks = s.Domain.Devices.Disks[1:] },
+		"the network":        func(s *spec) { s.Domain.Devices.Interfaces[0].BootOrder = new(uint(1)) },
+		"a kernel":           func(s *spec) { s.Domain.Firmware = &virtv1.Firmware{KernelBoot: &virtv1.KernelBoot{}} },
+		"another boot order": func(s *spec) { s.Domain.Devices.Disks[1].BootOrder = new(uint(1)) },
 	} {
 		for _, request := range []state.Request{{}, {VMs: named("x"), AllowRestart: true, AllowDataLoss: true}} {
 			s := newScene(vm().Bridged().Claim("disk"))

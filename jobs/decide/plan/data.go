@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -41,8 +42,11 @@ func (p *planner) wouldLoseDisks(w *home.Workload) *obstacle {
 		return nil
 	}
 	why := stays(WouldLoseData, "it needs a restart, which would lose what was written to "+disks)
-	if p.restartAllowed() || p.pendingEdit(w) != "" {
+	if w.VMI != nil && (!OwnConsent(w) || p.pendingEdit(w) != "") {
 		return p.askForConsent(w, stays(WouldLoseData, "it needs a restart"))
+	}
+	if where := forbidsDataLoss(w); where != "" {
+		return why.until("Accept the loss by changing the annotation " + names.AllowDataLoss + " on " + where + ` to "true".`)
 	}
 	if w.VMI == nil {
 		return why.until("Accept the loss with the annotation " + names.AllowDataLoss + `: "true" on its template.`)
@@ -95,7 +99,8 @@ func isAFolderOfOneNode(volume *corev1.PersistentVolume) bool {
 		return false
 	}
 	namesNodes := func(e corev1.NodeSelectorRequirement) bool {
-		return e.Operator == corev1.NodeSelectorOpIn && e.Key != corev1.LabelOSStable && e.Key != corev1.LabelArchStable
+		everyNodeHasIt := slices.Contains([]string{"os", "arch", "schedulable"}, path.Base(e.Key))
+		return e.Operator == corev1.NodeSelectorOpIn && !everyNodeHasIt
 	}
 	affinity := volume.Spec.NodeAffinity
 	return affinity == nil || affinity.Required == nil || slices.ContainsFunc(affinity.Required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {

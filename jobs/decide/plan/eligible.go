@@ -98,6 +98,11 @@ func (p *planner) forced(source string, began time.Time) bool {
 }
 
 func (p *planner) migrating(w *home.Workload) *obstacle {
+	for _, m := range w.Migrations {
+		if why := stuck(p.s, m, p.now); why != nil {
+			return why
+		}
+	}
 	if why := p.past(w).Migrating(); why != "" {
 		return stays(Migrating, why)
 	}
@@ -163,7 +168,7 @@ func (p *planner) targetResting(node string, method state.Method) *obstacle {
 	if method != state.Restart || record == nil || p.options.Request.IgnoreCooldown {
 		return nil
 	}
-	if until := record.RestartFailedAt.Add(p.s.Settings.Backoff.Base); p.now.Before(until) {
+	if until := record.RestartFailedAt.Add(p.s.Settings.Backoff.Base); p.now.Before(until) && !objects.InTheFuture(record.RestartFailedAt, p.now) {
 		return stays(CoolingDown, fmt.Sprintf("a VM that was restarted for %s did not arrive, so no other is until %s", node, text.Time(until)))
 	}
 	return nil

@@ -36,7 +36,7 @@ func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
 	case unknown != "":
 		return nil, stays(HomeNotReady, "could not find out whether KubeVirt can aim a migration: "+unknown)
 	}
-	return &candidate{Next: launcher.Predict(p.s, w.Workload, state.Migrate), w: w, method: state.Migrate}, nil
+	return &candidate{Next: launcher.Predict(p.s, w.Workload, state.Migrate), w: w, method: state.Migrate}, secondLauncher(w)
 }
 
 // longestMigratingName is the longest name that fits the label by which KubeVirt finds a VMI's migrations.

@@ -41,6 +41,8 @@ type Move struct {
 	ByRequest bool `json:"byRequest,omitempty"`
 	// Steered says that a restart counts on the webhook to send the new pod to the target.
 	Steered bool `json:"steered,omitempty"`
+	// WaitsFor names what keeps it from starting this very moment, and will pass by itself.
+	WaitsFor string `json:"waitsFor,omitempty"`
 }
 
 // Skip is a VM that stays where it is.
@@ -158,7 +160,7 @@ func priority(w *home.Workload) int32 {
 
 // decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.
 func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
-	if why := first(w, p.optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy); why != nil {
+	if why := first(w, p.optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy, p.sourceHandlerDown); why != nil {
 		return Move{}, why
 	}
 	next, why := p.candidate(w)
@@ -171,7 +173,8 @@ func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
 		return Move{}, why
 	}
 	to, method := chosen.target.Name, chosen.method
-	if why := cmp.Or(p.volumeNotHealthy(chosen.Claims), p.coolingDown(w), p.targetResting(to, method), p.outsideWindow(), p.refusedLately(w, method)); why != nil {
+	waitsFor, overQuota := p.quotaFor(chosen.candidate)
+	if why := cmp.Or(p.volumeNotHealthy(chosen.Claims), p.coolingDown(w), p.targetResting(to, method), p.outsideWindow(), overQuota, p.refusedLately(w, method)); why != nil {
 		return Move{}, why
 	}
 	for view := p; view != nil; view = view.later {
@@ -179,7 +182,7 @@ func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
 	}
 	p.vacated.Insert(w.Node)
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: to, Method: method}
-	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered}, nil
+	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered, WaitsFor: cmp.Or(waitsFor, p.onProbation(chosen.candidate))}, nil
 }
 
 func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {

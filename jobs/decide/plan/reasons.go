@@ -10,6 +10,7 @@ const (
 	OptedOut           Reason = "OptedOut"
 	NotRunning         Reason = "NotRunning"
 	Migrating          Reason = "Migrating"
+	MigrationStuck     Reason = "MigrationStuck"
 	PinnedByHand       Reason = "PinnedByHand"
 	NotStamped         Reason = "NotStamped"
 	NeedsRestart       Reason = "NeedsRestart"
@@ -52,6 +53,7 @@ var remedies = map[Reason]string{
 	OptedOut:           "Remove the annotation, if the VM should come home.",
 	NotRunning:         "Wait until it runs, or mend what the message quotes. If its node is down, fence that node: failback does not.",
 	Migrating:          "Wait for the move to end.",
+	MigrationStuck:     "Wait: KubeVirt ends it within some minutes, and failback then tries again.",
 	PinnedByHand:       "Migrate the VM home yourself, or make this node its home with `failback forget` or `failback set-home --here`.",
 	NotStamped:         "Wait for failback to add it, or mend what the message quotes. If this lasts, run `failback check`.",
 	NeedsRestart:       allowRestart,
@@ -59,7 +61,7 @@ var remedies = map[Reason]string{
 	WouldLoseData:      "Mend what the message names, or restart it yourself.",
 	EvictionRefused:    "For evictionStrategy LiveMigrate, annotate the VM vmfailback.io/method: migrate-or-restart. Otherwise change the strategy, loosen the disruption budget, or mend what the message quotes.",
 	Busy:               "Wait. If this lasts, mend what the message names.",
-	RestartsHalted:     "Get the VM that is down running, or stop or delete it. `failback resume` goes on without it.",
+	RestartsHalted:     "Get the VM that is down running, or stop it, or delete it or its failed VMI. `failback resume` goes on without it.",
 	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
 	JobFailing:         "Mend what the message names, then run `failback run`.",
 	HomeNotReady:       "Wait, or mend what the message names.",
@@ -81,7 +83,7 @@ var remedies = map[Reason]string{
 // Reasons returns every reason, in order.
 func Reasons() []Reason {
 	return []Reason{
-		OptedOut, NotRunning, Migrating, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
+		OptedOut, NotRunning, Migrating, MigrationStuck, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
 		EvictionRefused, Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, BetterHomeExpected,
 		VolumeNotHealthy, CoolingDown, OutsideWindow, MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
 	}

@@ -2,9 +2,11 @@ package plan
 
 import (
 	"fmt"
+	"time"
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
 )
@@ -31,7 +33,7 @@ func (p *planner) restartsHalted() *obstacle {
 // refusedLately keeps a move that the cluster refuses from costing a Job on every tick.
 func (p *planner) refusedLately(w *home.Workload, method state.Method) *obstacle {
 	refusal := p.past(w).History.Refusal
-	if !p.options.BackOff || refusal.Count == 0 || !p.now.Before(refusal.RetryAt()) {
+	if !p.options.BackOff || refusal.Count == 0 || !p.now.Before(refusal.RetryAt()) || objects.InTheFuture(time.Unix(refusal.At, 0), p.now) {
 		return nil
 	}
 	return stays(RefusalReason(method), fmt.Sprintf("the next try is after %s, because the last was refused: %s", text.Time(refusal.RetryAt()), refusal.Message))
@@ -43,4 +45,14 @@ func RefusalReason(method state.Method) Reason {
 		return EvictionRefused
 	}
 	return MigrationRefused
+}
+
+// onProbation names a guest that has only just been restarted by request, unless an earlier one has stayed up for settleTime.
+// A guest with no readiness probe is Ready before it has booted.
+func (p *planner) onProbation(next *candidate) string {
+	watched := p.s.State.Probation
+	if next.method != state.Restart || len(watched) == 0 || watched[0].Unexcused(p.now).Abs() >= p.s.Settings.SettleTime {
+		return ""
+	}
+	return watched[0].VM() + " has yet to stay up for settleTime after its restart"
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	virtv1 "kubevirt.io/api/core/v1"
@@ -29,6 +30,9 @@ func Eviction(s *snapshot.Snapshot, now time.Time, vmi snapshot.Name) Plan {
 
 func (d *Drainer) evictable(w *home.Workload) (*candidate, *obstacle) {
 	if why := first(w, d.optedOut, d.notRunning, d.migrating, busy); why != nil {
+		return nil, why
+	}
+	if why := cmp.Or(d.volumeNotHealthy(w.Claims()), d.outsideWindow()); why != nil {
 		return nil, why
 	}
 	strategy := d.evictionStrategy(w)

@@ -42,8 +42,8 @@ type Guest struct {
 	Why string
 	// Stuck says that the replacement cannot be created or scheduled, and Refused that it is the first.
 	Stuck, Refused bool
-	// Dead says that the replacement has ended, and that nothing will start another.
-	Dead bool
+	// Dead says that the replacement has ended and that nothing will start another, and Crashed that it has failed too.
+	Dead, Crashed bool
 }
 
 func (g Guest) String() string {
@@ -53,7 +53,7 @@ func (g Guest) String() string {
 // Halt returns the warning that no more VMs will be restarted.
 func (g Guest) Halt() objects.Event {
 	return objects.Event{About: g.Move.Subject, Warning: true, Reason: "RestartsHalted",
-		Message: g.String() + ". No other VM is restarted until it runs, is stopped or deleted, or you run `failback resume`."}
+		Message: g.String() + ". No other VM is restarted until it runs, it or its VMI is deleted, it is stopped, or you run `failback resume`."}
 }
 
 // StillDown returns the guests on record as down that are so now. One that was not read counts as down.
@@ -71,7 +71,7 @@ func StillDown(s *snapshot.Snapshot) (down []Guest) {
 		}
 	}
 	for _, move := range s.State.Probation {
-		if guest := Of(s, move); guest.Dead {
+		if guest := Of(s, move); guest.Crashed {
 			down = append(down, guest)
 		}
 	}
@@ -116,6 +116,7 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 		guest.Stage, guest.Why = Unwanted, "its replica set has been scaled down"
 	case ended != nil: // A person's stop deletes the VMI.
 		guest.Why, guest.Dead = "its new guest has ended", owner.startsOnRequestOnly && !owner.rerunsOnFailure
+		guest.Crashed = guest.Dead && ended.Failed
 	case owner.failure != "":
 		guest.Why, guest.Stuck, guest.Refused = owner.failure, true, true
 	case oldIsStopping:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
@@ -102,6 +103,9 @@ func (w watched) observe(last, now time.Time) []config.Event {
 	madeAgain := w.UID != "" && w.UID != w.now.UID
 	w.UID, w.Booting = w.now.UID, w.Booting || madeAgain
 
+	if objects.InTheFuture(w.ReturnedAt, now) { // The boot-watch that stored it ran on a node with a wrong clock.
+		w.ReturnedAt, w.BootedAfter = now, time.Time{}
+	}
 	var events []config.Event
 	if ready, since := objects.NodeReady(w.now); ready && (w.Booting || !since.Equal(w.ReadySince)) {
 		event := config.Ready
@@ -109,7 +113,11 @@ func (w watched) observe(last, now time.Time) []config.Event {
 			event = config.Boot
 		}
 		events = append(events, event)
-		w.Booting, w.ReadySince = false, since
+		// A node that was seen down has had its pods marked unready, so its own clock may date the boot, however wrong.
+		if startedAt := since.Add(-time.Minute); !since.Equal(w.ReadySince) && since.Before(w.BootedAfter) {
+			w.BootedAfter = startedAt
+		}
+		w.Booting, w.ReadySince, w.StaleHeartbeat = false, since, w.now.Annotations[virtv1.VirtHandlerHeartbeat]
 		w.cameBack(now)
 	}
 	if w.Cordoned && !w.now.Spec.Unschedulable {

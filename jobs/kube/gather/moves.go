@@ -46,6 +46,10 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 		steps = append(steps, r.pool(w.Namespace, objects.PoolOf(w.VM)))
 	}
 	if w.VMI != nil {
+		maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return snapshot.VMIOf(pod) == snapshot.NameOf(w) })
+		steps = append(steps, func(ctx context.Context) error {
+			return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(w.Namespace), client.MatchingLabels{virtv1.CreatedByLabel: string(w.UID)})
+		})
 		steps = append(steps, r.migrations(kube.MigrationsOf(snapshot.NameOf(w)), w))
 	}
 	if err := inOrder(inParallel(steps...), r.down)(ctx); err != nil {
@@ -102,7 +106,7 @@ func (r *reader) nodesOfMoves(ctx context.Context) error {
 	return r.getNodes(nodes)(ctx)
 }
 
-// whyPending reads what may keep a migration from copying: its target pod, a drain, a quota, or other migrations.
+// whyPending reads what may keep a migration from copying: its target pod, a drain, or other migrations.
 func (r *reader) whyPending(ctx context.Context) error {
 	var steps []step
 	queued := false
@@ -116,9 +120,6 @@ func (r *reader) whyPending(ctx context.Context) error {
 		})
 		if !objects.MigrationIsPending(migration) {
 			continue
-		}
-		if objects.RejectedByQuota(migration) {
-			steps = append(steps, r.quotas(move.Namespace))
 		}
 		queued = queued || move.Unexcused(r.s.TakenAt) >= state.ExcuseEvery
 	}

@@ -3,12 +3,15 @@ package gather
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,7 +83,11 @@ func (r *reader) kubeVirt(ctx context.Context) error {
 	if objects.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == corev1.ConditionTrue {
 		return nil
 	}
-	return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(kv.Namespace), client.MatchingLabels{virtv1.AppLabel: snapshot.VirtHandler})
+	own := selecting(virtv1.AppLabel, selection.In, snapshot.VirtHandler, snapshot.VirtAPI, snapshot.VirtController)
+	r.change(func(s *snapshot.Snapshot) {
+		maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return own.Matches(labels.Set(pod.Labels)) })
+	})
+	return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(kv.Namespace), own)
 }
 
 func (r *reader) migrationCRD() step {

@@ -18,7 +18,10 @@ type Pause struct {
 
 // modeOf returns the ConfigMap's mode, whatever its other keys hold.
 func modeOf(cm *corev1.ConfigMap) Mode {
-	settings, _ := Parse(cm) // A bad value reads as its default, and stops all moves by itself.
+	settings, err := Parse(&corev1.ConfigMap{Data: labels.Set{KeyMode: cm.Data[KeyMode]}})
+	if err != nil {
+		return Report // It moves nothing either.
+	}
 	return settings.Mode
 }
 

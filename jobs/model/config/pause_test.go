@@ -20,4 +20,7 @@ func TestAPauseEndsInTheModeThatItInterrupted(t *testing.T) {
 		assert.Equal(t, string(after), cm.Data[config.KeyMode])
 		assert.Empty(t, cm.Annotations)
 	}
+	mistyped := fixture.Config(config.KeyMode, "reprot")
+	config.StartPause(mistyped)
+	assert.Equal(t, config.Report, config.EndPause(mistyped))
 }

@@ -96,3 +96,14 @@ func LeaseIsHeld(lease *coordinationv1.Lease, now time.Time) bool {
 	term := time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
 	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) < 2*term
 }
+
+// InTheFuture reports whether a time can only have come from a clock that was wrong. Nothing may wait for such a time.
+func InTheFuture(t, now time.Time) bool {
+	const usualSkew = time.Minute
+	return t.Sub(now) > usualSkew
+}
+
+// FenceCommand returns the command that declares a node to be off.
+func FenceCommand(node string) string {
+	return "kubectl taint node " + node + " " + corev1.TaintNodeOutOfService + "=nodeshutdown:NoExecute"
+}

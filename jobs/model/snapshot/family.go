@@ -18,8 +18,9 @@ import (
 // Instance is a VMI or a plain pod, as far as the two are alike.
 type Instance struct {
 	*metav1.ObjectMeta
-	Node  string
-	Ended bool
+	Node string
+	// Failed says that it has not ended by a clean shutdown.
+	Ended, Failed bool
 	// Ready means running and ready. KnownUnready is more than its opposite: a condition says so.
 	Ready, KnownUnready bool
 	// Trouble quotes why its pod is refused or cannot be scheduled, and Refused says that it is the first.
@@ -41,7 +42,7 @@ func (w *Workload) Instance() Instance {
 func vmiInstance(vmi *virtv1.VirtualMachineInstance) Instance {
 	ready := objects.VMICondition(vmi, virtv1.VirtualMachineInstanceReady)
 	i := Instance{
-		ObjectMeta: &vmi.ObjectMeta, Node: vmi.Status.NodeName, Ended: vmi.IsFinal(),
+		ObjectMeta: &vmi.ObjectMeta, Node: vmi.Status.NodeName, Ended: vmi.IsFinal(), Failed: vmi.Status.Phase == virtv1.Failed,
 		Ready: vmi.Status.Phase == virtv1.Running && ready.Status == corev1.ConditionTrue, KnownUnready: ready.Status == corev1.ConditionFalse,
 	}
 	scheduled := objects.VMICondition(vmi, virtv1.VirtualMachineInstanceConditionType(corev1.PodScheduled))

@@ -31,6 +31,12 @@ func trimVMISpec(spec virtv1.VirtualMachineInstanceSpec) virtv1.VirtualMachineIn
 	spec.LivenessProbe, spec.ReadinessProbe = trimProbe(spec.LivenessProbe), trimProbe(spec.ReadinessProbe)
 	if firmware := spec.Domain.Firmware; firmware != nil {
 		spec.Domain.Firmware = &virtv1.Firmware{Bootloader: firmware.Bootloader, UUID: firmware.UUID}
+		if firmware.KernelBoot != nil {
+			spec.Domain.Firmware.KernelBoot = &virtv1.KernelBoot{}
+			if from := firmware.KernelBoot.Container; from != nil {
+				spec.Domain.Firmware.KernelBoot.Container = &virtv1.KernelBootContainer{Image: from.Image}
+			}
+		}
 	}
 	spec.Volumes = slices.Clone(spec.Volumes)
 	for i, v := range spec.Volumes {
@@ -140,6 +146,7 @@ func trimKubeVirt(kv *virtv1.KubeVirt) *virtv1.KubeVirt {
 	trimmed.Status = virtv1.KubeVirtStatus{
 		Conditions:              kv.Status.Conditions,
 		ObservedKubeVirtVersion: kv.Status.ObservedKubeVirtVersion, TargetKubeVirtVersion: kv.Status.TargetKubeVirtVersion,
+		ObservedDeploymentID: kv.Status.ObservedDeploymentID, TargetDeploymentID: kv.Status.TargetDeploymentID,
 	}
 	return trimmed
 }

@@ -18,8 +18,10 @@ import (
 
 // Values of the label kubevirt.io on KubeVirt's pods.
 const (
-	VirtLauncher = "virt-launcher"
-	VirtHandler  = "virt-handler"
+	VirtLauncher   = "virt-launcher"
+	VirtHandler    = "virt-handler"
+	VirtAPI        = "virt-api"
+	VirtController = "virt-controller"
 )
 
 // IsLauncher reports whether a pod runs a VMI.
@@ -34,6 +36,8 @@ type Workload struct {
 	VMI *virtv1.VirtualMachineInstance
 	// Pod is the active pod. A VMI may have none.
 	Pod *corev1.Pod
+	// Others are the VMI's other pods that have not ended, such as the source of its last migration.
+	Others []*corev1.Pod
 	// At most one owner is set, and none if the owner is gone or of another kind.
 	VM         *virtv1.VirtualMachine
 	VMIRS      *virtv1.VirtualMachineInstanceReplicaSet
@@ -152,16 +156,18 @@ func MigrationsOf(vmi *virtv1.VirtualMachineInstance, named []*virtv1.VirtualMac
 	return own
 }
 
-// offer keeps the newest live pod of this very VMI on its node.
+// offer sorts the live pods of this very VMI. The active one is the newest on its node.
 func (w *Workload) offer(pod *corev1.Pod) {
-	if pod.Spec.NodeName != w.Node || objects.PodEnded(pod) {
+	ref := metav1.GetControllerOfNoCopy(pod)
+	if objects.PodEnded(pod) || ref != nil && !sameUID(ref.UID, w.UID) {
 		return
 	}
-	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && !sameUID(ref.UID, w.UID) {
-		return
+	isNewest := w.Pod == nil || cmp.Or(pod.CreationTimestamp.Compare(w.Pod.CreationTimestamp.Time), strings.Compare(pod.Name, w.Pod.Name)) > 0
+	if pod.Spec.NodeName == w.Node && isNewest {
+		w.Pod, pod = pod, w.Pod
 	}
-	if w.Pod == nil || cmp.Or(pod.CreationTimestamp.Compare(w.Pod.CreationTimestamp.Time), strings.Compare(pod.Name, w.Pod.Name)) > 0 {
-		w.Pod = pod
+	if pod != nil {
+		w.Others = append(w.Others, pod)
 	}
 }
 

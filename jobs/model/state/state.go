@@ -2,6 +2,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/objects"
 )
 
 // State is the stored record. Its JSON is a format that later releases must read: see docs/architecture.md.
@@ -62,6 +64,8 @@ type Node struct {
 	// BootedAfter is the last time that the previous boot ID was seen. Older pod status is stale.
 	BootedAfter time.Time `json:"bootedAfter,omitzero"`
 	ReturnedAt  time.Time `json:"returnedAt,omitzero"`
+	// StaleHeartbeat is virt-handler's, as it was when the node was seen to be back.
+	StaleHeartbeat string `json:"staleHeartbeat,omitempty"`
 	// Recent holds the latest returns, for flap protection.
 	Recent        []time.Time `json:"recent,omitempty"`
 	FlappingUntil time.Time   `json:"flappingUntil,omitzero"`
@@ -73,7 +77,16 @@ type Node struct {
 
 // Flapping reports whether the node has come back too often to be sent VMs.
 func (n *Node) Flapping(settings config.Settings, now time.Time) bool {
-	return settings.FlapLimit > 0 && settings.FlapWindow > 0 && now.Before(n.FlappingUntil)
+	return settings.FlapLimit > 0 && settings.FlapWindow > 0 && now.Before(n.FlappingUntil) && !objects.InTheFuture(n.FlappingUntil, now.Add(settings.FlapWindow))
+}
+
+// BackAt returns when the node last came back. The node's own word counts only if we have none, and if it is not in the future.
+func (n Node) BackAt(node *corev1.Node, now time.Time) time.Time {
+	_, readySince := objects.NodeReady(node)
+	if back := cmp.Or(n.ReturnedAt, readySince); !objects.InTheFuture(back, now) {
+		return back
+	}
+	return time.Time{}
 }
 
 // Return is a return that is pending: some VM may still have to come home for it.
