@@ -22,7 +22,7 @@ upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy dist clean
+.PHONY: help build lint test unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -81,6 +81,15 @@ render = $(KUBECTL) kustomize kustomize/overlays/$(1) | sed 's|image: $(DEFAULT_
 
 deploy: ## Install OVERLAY with IMAGE on the current cluster
 	$(call render,$(OVERLAY)) | $(KUBECTL) apply -f -
+
+# The commands reach the shell as they were typed, with their quotes and dollar signs.
+accept: export ACCEPT_POWER_OFF = $(value POWER_OFF)
+accept: export ACCEPT_POWER_ON = $(value POWER_ON)
+accept: export ACCEPT_SHUTDOWN = $(value SHUTDOWN)
+accept: ## Prove on the current cluster that copies of VM, in NAMESPACE, come home to NODE; see docs/accept.md
+	@go run ./test/accept --vm '$(VM)' --namespace '$(NAMESPACE)' --node '$(NODE)' --stories '$(STORIES)' \
+		--power-off "$$ACCEPT_POWER_OFF" --power-on "$$ACCEPT_POWER_ON" --shutdown "$$ACCEPT_SHUTDOWN" \
+		$(if $(TIMEOUT),--timeout '$(TIMEOUT)') $(if $(filter 1,$(YES)),--yes)
 
 dist: ## Write the archives of the CLI and the disk tool, an install.yaml for each overlay, and checksums into dist/
 	@command -v $(KUBECTL) >/dev/null || { echo 'make dist needs kubectl; set KUBECTL if it is not on PATH' >&2; exit 1; }
