@@ -20,7 +20,7 @@ import (
 )
 
 func TestAcceptTellsItsStoriesAndLeavesNothing(t *testing.T) {
-	s := newSite(t, lab.Settings{config.KeyEvents: "boot,ready,uncordon", "migrationCooldown": "15m", "flapLimit": "0"})
+	s := newSite(t, lab.Settings{config.KeyEvents: "boot,ready,uncordon", "rememberHomes": "true", "migrationCooldown": "15m", "flapLimit": "0"})
 	program := filepath.Join(t.TempDir(), "accept")
 	s.must(tools.Go(s.ctx, s.Root, "build", "-ldflags=-s -w", "-o", program, "./test/accept"))
 	s.must(s.Create(s.ctx, fixture.VM("bystander").Home("b")))
