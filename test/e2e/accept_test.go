@@ -65,9 +65,10 @@ func TestAcceptTellsItsStoriesAndLeavesNothing(t *testing.T) {
 		assert.Contains(t, output, want)
 	}
 
-	code, output := accept(nil, append([]string{"--yes", "--node", "a"}, withPower...)...)
+	// The first two have a whole drain in them.
+	code, output := accept(nil, append([]string{"--yes", "--node", "a", "--stories", "quota,reboot,power-cut"}, withPower...)...)
 	require.Zero(t, code)
-	assert.Regexp(t, `(?s)drain +PASS.*quota +PASS.*reboot +PASS.*power-cut +PASS.*Nothing is left behind`, output)
+	assert.Regexp(t, `(?s)quota +PASS.*reboot +PASS.*power-cut +PASS.*Nothing is left behind`, output)
 
 	// With nowhere to go, the VMs hold each of the next stories at its worst moment.
 	s.must(s.Cordon(s.ctx, "b", true))
