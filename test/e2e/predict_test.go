@@ -28,6 +28,7 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/sim"
 )
 
 // predictCase is a guest, and a merge patch of its template's spec that KubeVirt applies while it runs.
@@ -38,7 +39,7 @@ type predictCase struct {
 }
 
 // predictCases draws instance types, TPMs and hotplugs only for the real controllers: the stand-in has none.
-func predictCases(name string, realKubeVirt bool) *rapid.Generator[predictCase] {
+func predictCases(name, architecture string, realKubeVirt bool) *rapid.Generator[predictCase] {
 	return rapid.Custom(func(t *rapid.T) predictCase {
 		pick := func(values ...string) string { return rapid.SampledFrom(values).Draw(t, "") }
 		c := predictCase{guest: fixture.VM(name)}
@@ -54,6 +55,14 @@ func predictCases(name string, realKubeVirt bool) *rapid.Generator[predictCase] 
 			spec.Tolerations = []corev1.Toleration{{Key: key, Operator: corev1.TolerationOpExists}}
 		}
 		c.liveEdit = pick("", `{"nodeSelector":null}`, `{"nodeSelector":{"row":"one"}}`, `{"tolerations":null}`, `{"tolerations":[{"key":"other","operator":"Exists"}]}`)
+		if sizedByOvercommit := rapid.Bool().Draw(t, ""); sizedByOvercommit {
+			spec.Domain.Resources, spec.Domain.Memory = virtv1.ResourceRequirements{}, &virtv1.Memory{Guest: new(resource.MustParse("2Gi"))}
+		}
+		spec.Domain.CPU.Cores = rapid.Uint32Range(1, 2).Draw(t, "")
+		if architecture == "arm64" {
+			spec.Architecture, spec.Domain.Machine.Type, spec.Domain.CPU.Model = architecture, "virt", ""
+			return c
+		}
 		if !realKubeVirt {
 			return c
 		}
@@ -65,7 +74,7 @@ func predictCases(name string, realKubeVirt bool) *rapid.Generator[predictCase] 
 		case "TPM":
 			spec.Domain.Devices.TPM = &virtv1.TPMDevice{Persistent: new(true)}
 		case "instance type":
-			c.instanceType, spec.Domain.CPU, spec.Domain.Resources = true, nil, virtv1.ResourceRequirements{}
+			c.instanceType, spec.Domain.CPU, spec.Domain.Memory, spec.Domain.Resources = true, nil, nil, virtv1.ResourceRequirements{}
 		case "CPU hotplug":
 			if !restarts {
 				c.liveEdit = `{"domain":{"cpu":{"sockets":3}}}`
@@ -144,10 +153,26 @@ func TestThePredictedPodIsTheOneThatKubeVirtMakes(t *testing.T) {
 		count = 32
 		s.addRealOnlyParts(count)
 	}
+	s.undo("patch", "kubevirt", "kubevirt", "-n", sim.KubeVirtNamespace, "--type=merge", "-p", configured("null", "null", "null"))
+	s.comparePredictions("amd64", count, configured("200", "4", "null"))
+	s.must(s.RemoveGuests(s.ctx))
+	s.comparePredictions("arm64", 4, configured("125", "30", `"Skylake"`))
+}
+
+// configured returns a merge patch of the KubeVirt object, from JSON values.
+func configured(memoryOvercommit, cpuAllocationRatio, cpuModel string) string {
+	return fmt.Sprintf(`{"spec":{"configuration":{"cpuModel":%s,"developerConfiguration":{"memoryOvercommit":%s,"cpuAllocationRatio":%s}}}}`,
+		cpuModel, memoryOvercommit, cpuAllocationRatio)
+}
+
+// comparePredictions starts guests away from home, patches the KubeVirt object, and brings them home.
+func (s *site) comparePredictions(architecture string, count int, patch string) {
+	t := s.t
 	for _, name := range []string{"a", "b"} {
 		s.must(s.EditNode(s.ctx, name, func(node *corev1.Node) {
 			node.Status.Allocatable[corev1.ResourceMemory] = resource.MustParse("256Gi")
 			node.Labels = labels.Merge(node.Labels, labels.Set{
+				corev1.LabelArchStable: architecture, virtv1.SupportedMachineTypeLabel + "virt": "true",
 				"rack": "one", "tier": "one", "row": "one", virtv1.CPUModelLabel + "Skylake": "true", virtv1.CPUFeatureLabel + "feature-require": "true",
 				virtv1.CPUModelVendorLabel + "Intel": "true", virtv1.HostModelRequiredFeaturesLabel + "feature-require": "true",
 			})
@@ -156,7 +181,7 @@ func TestThePredictedPodIsTheOneThatKubeVirtMakes(t *testing.T) {
 	s.must(errors.Join(s.Cordon(s.ctx, "a", true), s.Cordon(s.ctx, "c", true)))
 	var cases []predictCase
 	for i := range count {
-		cases = append(cases, predictCases(fmt.Sprint("vm", i), s.RealKubeVirt()).Example(i))
+		cases = append(cases, predictCases(fmt.Sprint(architecture, "-", i), architecture, s.RealKubeVirt()).Example(i))
 		s.createCase(cases[i])
 	}
 	for _, c := range cases {
@@ -168,6 +193,7 @@ func TestThePredictedPodIsTheOneThatKubeVirtMakes(t *testing.T) {
 			return s.field(vm, ".spec.template.spec") == before || s.field("vmi/"+c.guest.Name, ".spec") != started
 		})
 	}
+	s.kubectl("patch", "kubevirt", "kubevirt", "-n", sim.KubeVirtNamespace, "--type=merge", "-p", patch)
 	s.must(s.Cordon(s.ctx, "a", false))
 
 	before, err := gather.Whole(s.ctx, s.Failback)

@@ -19,6 +19,8 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
+const arm64 = "arm64"
+
 // Next is the pod that a move would make.
 type Next struct {
 	fit.Pod
@@ -94,6 +96,9 @@ func restartedSpec(s *snapshot.Snapshot, w *snapshot.Workload) *virtv1.VirtualMa
 	}
 	if cpu := ptr.Deref(spec.Domain.CPU, virtv1.CPU{}); cpu.Model == "" && running.Domain.CPU != nil {
 		cpu.Model = cmp.Or(configuration(s).CPUModel, running.Domain.CPU.Model)
+		if spec.Architecture == arm64 { // It has no other model, whatever the cluster's default.
+			cpu.Model = virtv1.CPUModeHostPassthrough
+		}
 		spec.Domain.CPU = &cpu
 	}
 	return &spec

@@ -19,12 +19,18 @@ const (
 	pageTableFactor = 512
 )
 
-// requests returns the running pod's, plus what the guest has grown by since that was made. A hotplug is in
-// the VMI's spec before any pod has room for it.
+// requests returns the running pod's, sized by today's ratios, plus what the guest has grown by since that was made.
+// A hotplug is in the VMI's spec before any pod has room for it.
 func requests(s *snapshot.Snapshot, w *snapshot.Workload, spec *virtv1.VirtualMachineInstanceSpec) corev1.ResourceList {
 	developer := developerConfiguration(s)
 	total, started := fit.RequestsOf(w.Pod), asStarted(w.VMI)
 	before, after := demand(started, developer), demand(&spec.Domain, developer)
+	for name, had := range sizedByRatios(w, started, &spec.Domain, developer) {
+		quantity := total[name].DeepCopy()
+		quantity.Sub(had)
+		quantity.Add(after[name])
+		total[name], before[name] = quantity, after[name]
+	}
 	for name, quantity := range after {
 		had, known := before[name]
 		if !known && name == corev1.ResourceMemory {
@@ -43,7 +49,7 @@ func requests(s *snapshot.Snapshot, w *snapshot.Workload, spec *virtv1.VirtualMa
 	if total.Cpu().IsZero() {
 		delete(after, corev1.ResourceCPU)
 	}
-	raiseTo(total, after) // The cluster's ratios may have changed since the pod was made.
+	raiseTo(total, after) // The running pod may not show how it was sized.
 	return total
 }
 
@@ -84,12 +90,15 @@ func guestMemory(domain *virtv1.DomainSpec) int64 {
 
 // demand returns what a domain itself asks for, without KubeVirt's overhead.
 func demand(domain *virtv1.DomainSpec, developer virtv1.DeveloperConfiguration) corev1.ResourceList {
-	const percent, defaultCPURatio = 100, 10
 	list := corev1.ResourceList{}
 	fit.AddTo(list, domain.Resources.Requests)
+	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+		if request, limit := list[name], domain.Resources.Limits[name]; request.IsZero() && !limit.IsZero() {
+			list[name] = limit.DeepCopy()
+		}
+	}
 	if _, stated := list[corev1.ResourceMemory]; !stated && guestMemory(domain) > 0 {
-		overcommit := int64(cmp.Or(developer.MemoryOvercommit, percent))
-		list[corev1.ResourceMemory] = *resource.NewQuantity(guestMemory(domain)*percent/overcommit, resource.BinarySI)
+		list[corev1.ResourceMemory] = *resource.NewQuantity(memoryShare(domain, overcommitOf(developer)), resource.BinarySI)
 	}
 	if domain.Memory != nil && domain.Memory.Hugepages != nil {
 		list[corev1.ResourceName(corev1.ResourceHugePagesPrefix+domain.Memory.Hugepages.PageSize)] = *resource.NewQuantity(guestMemory(domain), resource.BinarySI)
@@ -100,7 +109,7 @@ func demand(domain *virtv1.DomainSpec, developer virtv1.DeveloperConfiguration) 
 		if domain.CPU != nil && domain.CPU.DedicatedCPUPlacement {
 			ratio = 1
 		}
-		list[corev1.ResourceCPU] = *resource.NewMilliQuantity(vCPUs(domain)*1000/ratio, resource.DecimalSI)
+		list[corev1.ResourceCPU] = *resource.NewMilliQuantity(cpuShare(domain, ratio), resource.DecimalSI)
 	}
 	addDevice := func(name string) {
 		if name != "" {

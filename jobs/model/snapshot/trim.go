@@ -25,6 +25,7 @@ const DefaultTolerations = "scheduler.alpha.kubernetes.io/defaultTolerations"
 var judgedAnnotations = append([]string{
 	names.Evict, names.Brakes,
 	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation,
+	virtv1.MemoryOverheadAnnotationBytes,
 	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
 }, NodeSelectorAnnotations...)
 
