@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,6 +36,10 @@ func TestTheLabBehavesAsKubeVirtDoes(t *testing.T) {
 		"a migration can be cancelled":           aMigrationCanBeCancelled,
 		"a quota holds a migration":              aQuotaHoldsAMigration,
 		"only KubeVirt writes a VMI":             onlyKubeVirtWritesAVMI,
+		"a source pod lingers":                   aSourcePodLingers,
+		"a dead guest reads Running":             aDeadGuestReadsRunning,
+		"a stuck migration ignores a delete":     aStuckMigrationIgnoresADelete,
+		"the drain taint evacuates":              theDrainTaintEvacuates,
 	} {
 		t.Run(name, func(t *testing.T) { run(&site{s.Lab, t, t.Context()}) })
 		if t.Failed() {
@@ -202,4 +207,52 @@ func onlyKubeVirtWritesAVMI(s *site) {
 	assert.ErrorContains(s.t, s.Merge(s.ctx, guest.Object(), `{"metadata":{"labels":{"kubevirt.io/nodeName":"b"}}}`), "reserved kubevirt.io/ labels")
 	s.must(s.Merge(s.ctx, guest.Object(), `{"status":{"nodeName":"b"}}`))
 	assert.Equal(s.t, "a", s.vmi("bare").Status.NodeName)
+}
+
+func aSourcePodLingers(s *site) {
+	s.must(s.Create(s.ctx, fixture.VM("db").Annotate(sim.LingerTime, "1h").Annotate(sim.UnreadyTime, "1h")))
+	s.create(fixture.Migration("away", "db"))
+	s.untilMigrationPhases(virtv1.MigrationSucceeded)
+	s.untilField("vmi/db", conditionPath("Ready", "status"), "False")
+	s.kubectl("create", "quota", "count", "-n", fixture.Namespace, "--hard=pods=9")
+	s.untilField("quota/count", ".status.used.pods", "2")
+	s.kubectl("delete", "quota", "count", "-n", fixture.Namespace)
+}
+
+func aDeadGuestReadsRunning(s *site) {
+	s.must(s.Create(s.ctx, fixture.VMI("bare")))
+	s.must(s.Stall(s.ctx, "a", sim.DeadGuests))
+	s.reboot("a")
+	s.untilField("vmi/bare", conditionPath("Ready", "status"), "False")
+	assert.Equal(s.t, virtv1.Running, s.vmi("bare").Status.Phase)
+	s.must(s.Stall(s.ctx, "a"))
+	s.untilField("vmi/bare", ".status.phase", "Failed")
+}
+
+func aStuckMigrationIgnoresADelete(s *site) {
+	s.must(s.Create(s.ctx, fixture.VM("copying").Annotate(sim.MigrationTime, "1h"), fixture.VM("stalled")))
+	s.must(s.Stall(s.ctx, "b", sim.PreparingTarget))
+	for name, target := range map[string]string{"stalled": "b", "copying": "c"} {
+		migration := fixture.Migration(name, name)
+		migration.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: target}
+		s.create(migration)
+	}
+	stuck := []virtv1.VirtualMachineInstanceMigrationPhase{virtv1.MigrationPreparingTarget, virtv1.MigrationRunning}
+	s.untilMigrationPhases(stuck...)
+	s.kubectl("annotate", "--overwrite", "node", "c", sim.Power+"=off")
+	_ = s.Sim.Pass(s.ctx) // So that no pass that still saw the power on meets the delete.
+	s.must(s.Client.DeleteAllOf(s.ctx, &virtv1.VirtualMachineInstanceMigration{}, client.InNamespace(fixture.Namespace)))
+	s.untilField("vmi/copying", ".status.migrationState.abortRequested", "true")
+	_ = s.Sim.Pass(s.ctx)
+	assert.Equal(s.t, stuck, s.migrationPhases())
+	s.must(errors.Join(s.PowerOn(s.ctx, "c"), s.Stall(s.ctx, "b")))
+	s.untilMigrationPhases()
+}
+
+func theDrainTaintEvacuates(s *site) {
+	s.must(s.Create(s.ctx, fixture.VM("db").Eviction(virtv1.EvictionStrategyLiveMigrate), fixture.VM("stays").Eviction(virtv1.EvictionStrategyNone)))
+	s.must(s.Taint(s.ctx, "a", corev1.Taint{Key: "kubevirt.io/drain", Effect: corev1.TaintEffectNoSchedule}))
+	s.untilMigrationPhases(virtv1.MigrationSucceeded)
+	assert.Equal(s.t, []string{"db"}, s.disturbed())
+	s.must(s.Taint(s.ctx, "a", corev1.Taint{Key: "kubevirt.io/drain"}))
 }

@@ -26,7 +26,7 @@ const (
 )
 
 // deployed is the status that virt-operator would write. The real controllers read no configuration without it.
-const deployed = `{"status":{"phase":"Deployed","defaultArchitecture":"amd64",
+const deployed = `{"status":{"phase":"Deployed","defaultArchitecture":"amd64","observedDeploymentID":"first","targetDeploymentID":"first",
 	"observedKubeVirtVersion":"v1.8.2","targetKubeVirtVersion":"v1.8.2","conditions":[{"type":"Available","status":"True"}]}}`
 
 // RealKubeVirt says whether this lab runs KubeVirt's own virt-controller and virt-api.

@@ -22,16 +22,28 @@ const (
 	ShutdownTime = "lab.vmfailback.io/shutdown-time"
 	// CrashAfter is how long the guest runs before it fails.
 	CrashAfter = "lab.vmfailback.io/crash-after"
+	// LingerTime is how long a migration's source pod runs on after the guest has left it.
+	LingerTime = "lab.vmfailback.io/linger-time"
+	// UnreadyTime is how long the guest is not Ready after a migration.
+	UnreadyTime = "lab.vmfailback.io/unready-time"
 )
 
-const defaultMigrationTime = 300 * time.Millisecond
+// A real source pod lingers for ten seconds, and a real guest is not Ready for one.
+const (
+	defaultMigrationTime = 300 * time.Millisecond
+	defaultLingerTime    = 1500 * time.Millisecond
+	defaultUnreadyTime   = 200 * time.Millisecond
+)
 
 // timing is how slow a guest is.
-type timing struct{ boot, migration, postCopyAfter, shutdown, crashAfter time.Duration }
+type timing struct{ boot, migration, postCopyAfter, shutdown, crashAfter, linger, unready time.Duration }
 
 func timingOf(vmi *instance) (timing, error) {
-	t := timing{migration: defaultMigrationTime, postCopyAfter: math.MaxInt64, crashAfter: math.MaxInt64}
-	for key, field := range map[string]*time.Duration{BootTime: &t.boot, MigrationTime: &t.migration, PostCopyAfter: &t.postCopyAfter, ShutdownTime: &t.shutdown, CrashAfter: &t.crashAfter} {
+	t := timing{migration: defaultMigrationTime, linger: defaultLingerTime, unready: defaultUnreadyTime, postCopyAfter: math.MaxInt64, crashAfter: math.MaxInt64}
+	for key, field := range map[string]*time.Duration{
+		BootTime: &t.boot, MigrationTime: &t.migration, PostCopyAfter: &t.postCopyAfter, ShutdownTime: &t.shutdown,
+		CrashAfter: &t.crashAfter, LingerTime: &t.linger, UnreadyTime: &t.unready,
+	} {
 		text, given := vmi.Annotations[key]
 		if !given {
 			continue
@@ -48,8 +60,8 @@ func timingOf(vmi *instance) (timing, error) {
 // guest holds the times that a VMI's status rounds to seconds, or lacks.
 type guest struct {
 	startedAt, stoppingSince time.Time
-	// copyingSince is when the latest migration began to copy, and targetSeenAt when its target last had power.
-	copyingSince, targetSeenAt time.Time
+	// copyingSince is when the latest migration began to copy, and arrivedAt when the latest one succeeded.
+	copyingSince, arrivedAt time.Time
 }
 
 func gracePeriod(vmi *instance) time.Duration {
@@ -63,6 +75,9 @@ func (s *Sim) guestReady(vmi *instance) bool {
 		return false
 	}
 	g := s.guests[vmi.UID]
+	if g != nil && time.Since(g.arrivedAt) < t.unready {
+		return false
+	}
 	return t.boot == 0 || g != nil && time.Since(g.startedAt) >= t.boot
 }
 
@@ -71,11 +86,18 @@ func hostsGuest(pod *corev1.Pod, vmi *instance) bool {
 }
 
 // launcherExits says whether a launcher's process ends now. One that is being deleted first waits for its guest.
-func launcherExits(pod *corev1.Pod, vmi *instance) bool {
+func (s *Sim) launcherExits(pod *corev1.Pod, vmi *instance) bool {
 	if hostsGuest(pod, vmi) {
 		return false
 	}
 	state := vmi.Status.MigrationState
 	tookPart := state != nil && (state.SourcePod == pod.Name || state.TargetPod == pod.Name)
-	return pod.DeletionTimestamp != nil || vmi.IsFinal() || tookPart && state.Completed
+	return pod.DeletionTimestamp != nil || vmi.IsFinal() || tookPart && state.Completed && !s.lingers(pod, vmi)
+}
+
+// lingers says whether a pod is the source of a migration that has only just succeeded.
+func (s *Sim) lingers(pod *corev1.Pod, vmi *instance) bool {
+	t, err := timingOf(vmi)
+	g := s.guests[vmi.UID]
+	return err == nil && g != nil && vmi.Status.MigrationState.SourcePod == pod.Name && time.Since(g.arrivedAt) < t.linger
 }

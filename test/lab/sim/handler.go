@@ -18,9 +18,6 @@ import (
 	"vmfailback.io/failback/test/fixture"
 )
 
-// progressTimeout is how long KubeVirt lets a copy make no progress.
-const progressTimeout = 150 * time.Second
-
 // syncHandlers plays every node's virt-handler, which starts, stops and migrates the guests.
 func (s *Sim) syncHandlers(ctx context.Context, w *world) error {
 	maps.DeleteFunc(s.guests, func(uid types.UID, _ *guest) bool {
@@ -44,6 +41,8 @@ func (s *Sim) syncGuest(ctx context.Context, w *world, vmi *instance) error {
 		s.ringIn(t.boot)
 	}
 	switch {
+	case !s.isAlive(w, pod) && stalled(w.node(node), DeadGuests):
+		return nil
 	case !s.isAlive(w, pod), vmi.IsRunning() && time.Since(s.guests[vmi.UID].startedAt) >= t.crashAfter:
 		return s.report(ctx, node, vmi, func(vmi *instance) { setPhase(vmi, virtv1.Failed) })
 	case pod.DeletionTimestamp != nil || vmi.DeletionTimestamp != nil:
@@ -123,12 +122,11 @@ func (s *Sim) stopGuest(ctx context.Context, vmi *instance, t timing) error {
 func (s *Sim) migrateGuest(ctx context.Context, w *world, vmi *instance, t timing) error {
 	g, state := s.guests[vmi.UID], vmi.Status.MigrationState
 	targetNode, targetAlive := w.node(state.TargetNode), s.isAlive(w, w.pod(vmi.Namespace, state.TargetPod))
-	if powered(targetNode) {
-		g.targetSeenAt = time.Now()
-	}
 	copying := state.StartTimestamp != nil
-	targetLost := powered(targetNode) && !targetAlive || time.Since(g.targetSeenAt) > progressTimeout
 	switch {
+	// Not even an abort ends it. virt-controller does, once fencing has removed the target pod.
+	case !powered(targetNode):
+		return nil
 	case copying && state.Mode == virtv1.MigrationPreCopy && time.Since(g.copyingSince) >= t.postCopyAfter:
 		return s.report(ctx, state.SourceNode, vmi, func(vmi *instance) { vmi.Status.MigrationState.Mode = virtv1.MigrationPostCopy })
 	case copying && state.AbortRequested && state.Mode != virtv1.MigrationPostCopy:
@@ -136,11 +134,11 @@ func (s *Sim) migrateGuest(ctx context.Context, w *world, vmi *instance, t timin
 			failMigrationState(vmi.Status.MigrationState, "Live migration aborted")
 			vmi.Status.MigrationState.AbortStatus = virtv1.MigrationAbortSucceeded
 		})
-	case copying && targetLost:
+	case copying && !targetAlive:
 		return s.report(ctx, state.SourceNode, vmi, func(vmi *instance) {
 			failMigrationState(vmi.Status.MigrationState, "Live migration failed: the target does not answer")
 		})
-	case !targetAlive:
+	case !targetAlive, state.TargetNodeAddress == "" && stalled(targetNode, PreparingTarget):
 		return nil
 	case state.TargetNodeAddress == "":
 		return s.report(ctx, state.TargetNode, vmi, func(vmi *instance) { vmi.Status.MigrationState.TargetNodeAddress = "127.0.0.1" })
@@ -153,7 +151,13 @@ func (s *Sim) migrateGuest(ctx context.Context, w *world, vmi *instance, t timin
 	case stalled(targetNode, Migration) || time.Since(g.copyingSince) < t.migration:
 		return nil
 	}
-	return s.report(ctx, state.TargetNode, vmi, arrive)
+	if err := s.report(ctx, state.TargetNode, vmi, arrive); err != nil {
+		return err
+	}
+	g.arrivedAt = time.Now()
+	s.ringIn(t.unready)
+	s.ringIn(t.linger)
+	return nil
 }
 
 func arrive(vmi *instance) {

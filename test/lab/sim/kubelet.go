@@ -115,7 +115,7 @@ func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
 		return s.startPod(ctx, pod, b.id, s.simulatedReady(pod, node, vmi))
 	case state.container != nil:
 		return s.syncContainer(ctx, pod, state)
-	case vmi != nil && launcherExits(pod, vmi), vmi == nil && pod.DeletionTimestamp != nil:
+	case vmi != nil && s.launcherExits(pod, vmi), vmi == nil && pod.DeletionTimestamp != nil:
 		return s.endPod(ctx, pod, 0)
 	case pod.DeletionTimestamp != nil && time.Now().After(pod.DeletionTimestamp.Time):
 		return s.endPod(ctx, pod, killedExit)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ func (s *Sim) syncPlatform(ctx context.Context, w *world) error {
 		case !powered(node) || state == nil || state.bootID != s.boots[node.UID].id:
 			return nil
 		case pod.Labels[virtv1.AppLabel] == snapshot.VirtHandler:
-			return s.beat(ctx, node)
+			return s.beat(ctx, node, state.startedAt)
 		case pod.Labels["app"] == "longhorn-manager":
 			return errors.Join(s.syncLonghornNode(ctx, node), s.syncCSINode(ctx, node), s.syncInstanceManager(ctx, w, pod))
 		}
@@ -44,31 +45,50 @@ func (s *Sim) syncPlatform(ctx context.Context, w *world) error {
 	}))
 }
 
-// beat runs every second, where the real one takes a minute or two.
-func (s *Sim) beat(ctx context.Context, node *corev1.Node) error {
-	now := time.Now().UTC().Format(time.RFC3339)
-	if stalled(node, Heartbeat) || node.Annotations[virtv1.VirtHandlerHeartbeat] == now {
+// beat runs when virt-handler starts, and then every second unless the node says otherwise. The real one takes a minute or two.
+func (s *Sim) beat(ctx context.Context, node *corev1.Node, startedAt time.Time) error {
+	every, err := time.ParseDuration(cmp.Or(node.Annotations[HeartbeatEvery], "1s"))
+	if err != nil {
+		return fmt.Errorf("node %s: annotation %s is not a duration such as 125s: %w", node.Name, HeartbeatEvery, err)
+	}
+	last, _ := time.Parse(time.RFC3339, node.Annotations[virtv1.VirtHandlerHeartbeat]) // With none, one is due.
+	due := last.Before(startedAt.Truncate(time.Second)) || time.Since(last).Abs() >= every
+	if stalled(node, Heartbeat) || !due {
 		return nil
 	}
+	now := time.Now().UTC().Format(time.RFC3339)
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"true"},"annotations":{%q:%q}}}`, virtv1.NodeSchedulable, virtv1.VirtHandlerHeartbeat, now)
 	return s.client.Patch(ctx, node, client.RawPatch(types.MergePatchType, patch))
 }
 
-// syncAvailable makes KubeVirt unavailable while any virt-handler that should run is not ready.
-func (s *Sim) syncAvailable(ctx context.Context, _ *world, kv *virtv1.KubeVirt) error {
+// syncAvailable plays virt-operator. It reports a deployment in progress while any virt-handler that should run is
+// not ready, also that of a dead node, although the deployment IDs stay equal.
+func (s *Sim) syncAvailable(ctx context.Context, w *world, kv *virtv1.KubeVirt) error {
 	handlers := &appsv1.DaemonSet{}
-	err := s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: snapshot.VirtHandler}, handlers)
-	available := corev1.ConditionFalse
-	if handlers.Status.NumberReady >= handlers.Status.DesiredNumberScheduled {
-		available = corev1.ConditionTrue
-	}
-	if err != nil || objects.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == available {
+	if err := s.client.Get(ctx, client.ObjectKey{Namespace: KubeVirtNamespace, Name: snapshot.VirtHandler}, handlers); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	kv.Status.Conditions = append(
-		slices.DeleteFunc(kv.Status.Conditions, func(c virtv1.KubeVirtCondition) bool { return c.Type == virtv1.KubeVirtConditionAvailable }),
-		virtv1.KubeVirtCondition{Type: virtv1.KubeVirtConditionAvailable, Status: available})
+	available, progressing, reason := corev1.ConditionTrue, corev1.ConditionFalse, "AllComponentsReady"
+	if handlers.Status.NumberReady < handlers.Status.DesiredNumberScheduled || first(w.nodes.Items, isDeadWorker) != nil {
+		available, progressing, reason = corev1.ConditionFalse, corev1.ConditionTrue, "DeploymentInProgress"
+	}
+	// Only a change is written, so that a test may play an upgrade by the other conditions.
+	if objects.KubeVirtCondition(kv, virtv1.KubeVirtConditionAvailable).Status == available {
+		return nil
+	}
+	kv.Status.Conditions = []virtv1.KubeVirtCondition{
+		{Type: virtv1.KubeVirtConditionAvailable, Status: available, Reason: reason},
+		{Type: virtv1.KubeVirtConditionProgressing, Status: progressing, Reason: reason},
+	}
 	return s.client.Status().Update(ctx, kv)
+}
+
+// isDeadWorker says whether a node with a virt-handler is seen down, and has not been fenced.
+func isDeadWorker(node *corev1.Node) bool {
+	_, worker := node.Labels[fixture.Worker]
+	ready, _ := objects.NodeReady(node)
+	fenced := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	return worker && !powered(node) && !ready && !fenced
 }
 
 func (s *Sim) syncLonghornNode(ctx context.Context, node *corev1.Node) error {

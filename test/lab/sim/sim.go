@@ -30,6 +30,8 @@ const (
 	Reboot = "lab.vmfailback.io/reboot"
 	// Stall lists the Parts that make no progress on the node.
 	Stall = "lab.vmfailback.io/stall"
+	// HeartbeatEvery is the time between virt-handler's heartbeats, such as 125s.
+	HeartbeatEvery = "lab.vmfailback.io/heartbeat-every"
 )
 
 // Part is something on a node that can stall.
@@ -51,6 +53,10 @@ const (
 	InstanceManager Part = "instance-manager"
 	// Migration stalls keep the migrations to the node from ending.
 	Migration Part = "migration"
+	// PreparingTarget stalls keep the migrations to the node in that phase, where a delete does not end them.
+	PreparingTarget Part = "preparing-target"
+	// DeadGuests stalls keep virt-handler from noticing that a guest has died, as in a reboot. Its VMI stays Running.
+	DeadGuests Part = "dead-guests"
 )
 
 // Sim is the simulation of one cluster.

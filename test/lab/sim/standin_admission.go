@@ -58,6 +58,9 @@ func (k *standIn) admitNewVMI(ctx context.Context, _ admission.Request, vmi *ins
 		}
 		vmi.Spec.EvictionStrategy = new(ptr.Deref(configurationIn(kubeVirts).EvictionStrategy, virtv1.EvictionStrategyNone))
 	}
+	if cpu := vmi.Spec.Domain.CPU; vmi.Spec.Architecture == "arm64" && cpu != nil && cpu.Model == "" {
+		cpu.Model = virtv1.CPUModeHostPassthrough
+	}
 	vmi.Finalizers = append(vmi.Finalizers, virtv1.VirtualMachineInstanceFinalizer)
 	setPhase(vmi, virtv1.Pending)
 	return nil

@@ -109,6 +109,7 @@ func (k *standIn) enterPhase(ctx context.Context, m *migration, vmi *instance, p
 // createTarget leaves the migration Pending if its pod is refused. Only a quota's refusal shows in the status.
 func (k *standIn) createTarget(ctx context.Context, w *world, m *migration, vmi *instance) (virtv1.VirtualMachineInstanceMigrationPhase, error) {
 	target := fixture.MigrationTarget(vmi, m, w.activePod(vmi), w.node(vmi.Status.NodeName))
+	fixture.Size(target, vmi, configurationIn(w.kubeVirts).DeveloperConfiguration)
 	err := k.createWithBackoff(ctx, m.UID, target)
 	switch {
 	case err == nil:

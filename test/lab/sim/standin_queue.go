@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -15,6 +16,7 @@ const (
 	parallelPerCluster uint32 = 5
 	parallelPerNode    uint32 = 2
 	firstBackoff              = 20 * time.Second
+	drainTaintKey             = "kubevirt.io/drain"
 )
 
 // queueRank puts the migrations that have a target first, to free their slots, and those with no priority last.
@@ -74,9 +76,17 @@ func endOf(m *migration) time.Time {
 	return transitions[len(transitions)-1].PhaseTransitionTimestamp.Time
 }
 
-// evacuate queues a migration for a VMI that an eviction has marked. It cannot name a destination.
+func drainedByTaint(w *world, vmi *instance) bool {
+	config := ptr.Deref(configurationIn(w.kubeVirts).MigrationConfiguration, virtv1.MigrationConfiguration{})
+	drain := &corev1.Taint{Key: ptr.Deref(config.NodeDrainTaintKey, drainTaintKey), Effect: corev1.TaintEffectNoSchedule}
+	node := w.node(vmi.Status.NodeName)
+	migrates := ptr.Deref(vmi.Spec.EvictionStrategy, virtv1.EvictionStrategyNone) != virtv1.EvictionStrategyNone
+	return migrates && node != nil && first(node.Spec.Taints, drain.MatchTaint) != nil
+}
+
+// evacuate queues a migration for a VMI that an eviction has marked, or whose node has the drain taint. It cannot name a destination.
 func (k *standIn) evacuate(ctx context.Context, w *world, vmi *instance) error {
-	marked := vmi.IsMarkedForEviction() && vmi.IsRunning() && vmi.DeletionTimestamp == nil
+	marked := (vmi.IsMarkedForEviction() || drainedByTaint(w, vmi)) && vmi.IsRunning() && vmi.DeletionTimestamp == nil
 	if !marked || !vmi.IsMigratable() || ptr.Deref(vmi.Spec.EvictionStrategy, "") == virtv1.EvictionStrategyExternal {
 		return nil
 	}

@@ -30,7 +30,7 @@ func (k *standIn) syncVMI(ctx context.Context, w *world, vmi *instance) error {
 		}
 	}
 	if pod == nil && vmi.IsUnprocessed() && !deleted {
-		pod = k.launch(ctx, vmi)
+		pod = k.launch(ctx, w, vmi)
 	}
 	followPod(vmi, pod)
 	setCondition(vmi, readiness(vmi, pod))
@@ -54,8 +54,9 @@ func (k *standIn) deletePods(ctx context.Context, pods []*corev1.Pod) (err error
 }
 
 // launch creates the VMI's first pod. If that is refused, it says why in a condition and returns nil.
-func (k *standIn) launch(ctx context.Context, vmi *instance) *corev1.Pod {
+func (k *standIn) launch(ctx context.Context, w *world, vmi *instance) *corev1.Pod {
 	pod := fixture.Launcher(vmi)
+	fixture.Size(pod, vmi, configurationIn(w.kubeVirts).DeveloperConfiguration)
 	if err := k.createWithBackoff(ctx, vmi.UID, pod); err != nil {
 		setCondition(vmi, condition{
 			Type: virtv1.VirtualMachineInstanceSynchronized, Status: corev1.ConditionFalse,
