@@ -51,12 +51,13 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 	admission.Register("/guard", metrics.timed("guard", guardHandler(c)))
 	admission.Register("/probe", probeHandler(cluster))
 
+	ready := &readiness{cluster: cluster}
 	plain := http.NewServeMux()
 	plain.Handle("/metrics", metrics.handler())
 	plain.Handle("/healthz", healthz.CheckHandler{Checker: healthz.Ping})
 	plain.Handle("/readyz", healthz.CheckHandler{Checker: func(r *http.Request) error {
-		if !cluster.synced() {
-			return errors.New("the settings and namespaces have not been read yet")
+		if err := ready.check(r.Context()); err != nil {
+			return err
 		}
 		return admission.StartedChecker()(r)
 	}})
