@@ -7,8 +7,9 @@ spec:
   # Both are copied from failback-config: set them there.
   schedule: "* * * * *"
   timeZone: UTC
-  # Forbid would skip every tick behind a pod on a dead node. A Lease admits one boot-watch.
-  concurrencyPolicy: Allow
+  # Allow would pile up pods that cannot start, and Forbid would skip every tick behind a pod on a dead node.
+  # A tick may be ended at any point: the next one takes over its wait.
+  concurrencyPolicy: Replace
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
   jobTemplate:

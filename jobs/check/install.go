@@ -49,10 +49,16 @@ func (k checker) bootWatch(ctx context.Context) Result {
 	if err := k.client.Get(ctx, k.client.Own(names.BootWatch), cronJob); err != nil {
 		return unreadable(err)
 	}
+	obstacle, err := k.tickObstacle(ctx)
+	if err != nil {
+		return unreadable(err)
+	}
 	settings, last := k.s.Settings, k.s.State.SucceededAt
 	logs := fmt.Sprintf("Read `kubectl -n %s logs -l app.kubernetes.io/component=boot-watch`.", k.client.Namespace)
 	overdue := func(since time.Time) bool { return report.BootWatchOverdue(k.s, since, k.s.TakenAt) }
 	switch schedule := strings.Join(strings.Fields(cronJob.Spec.Schedule), " "); {
+	case obstacle != "":
+		return failed(strings.TrimRight(obstacle, "."), fmt.Sprintf("Mend that. For more, run `kubectl -n %s describe jobs,pods -l app.kubernetes.io/component=boot-watch`.", k.client.Namespace))
 	case ptr.Deref(cronJob.Spec.Suspend, false):
 		return failed("the CronJob is suspended, so returns go unnoticed", "Set its spec.suspend to false. To stop moves, use `failback pause`.")
 	case k.s.SettingsErr == nil && (!strings.EqualFold(schedule, settings.Schedule.Text) || ptr.Deref(cronJob.Spec.TimeZone, "") != settings.TimeZone.String()):
