@@ -19,6 +19,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
@@ -77,13 +79,17 @@ func TestAStuckMigrationSaysWhyAndHoldsNoOther(t *testing.T) {
 	s.cli("run", "stalled", "-n", fixture.Namespace)
 	s.untilMigrationPhases(virtv1.MigrationPreparingTarget)
 	s.must(s.Client.Delete(s.ctx, &s.migrations()[0]))
-	s.untilWhy("stalled", "MigrationStuck")
-	assert.Contains(t, s.why("stalled"), "stalled")
+	cluster, err := gather.Whole(s.ctx, s.Failback)
+	s.must(err)
+	later := plan.Make(cluster, time.Now().Add(2*time.Minute), plan.Options{})
+	assert.True(t, slices.ContainsFunc(later.Skips, func(skip plan.Skip) bool {
+		return skip.Reason == plan.MigrationStuck && strings.Contains(skip.Message, "has stalled in PreparingTarget")
+	}), "%+v", later.Skips)
 
 	s.powerOffBesideKubeVirt("c")
 	s.until("status says that the target is down", func() bool {
 		why := s.why("stalled")
-		return strings.HasPrefix(why, "MigrationStuck") && strings.Contains(why, "down")
+		return strings.HasPrefix(why, "MigrationStuck") && strings.Contains(why, "its target c is down")
 	})
 	s.reboot("a")
 	s.until("db is home", func() bool {
