@@ -32,6 +32,7 @@ func TestTheNextPodIsSizedByTodaysRatios(t *testing.T) {
 			for _, now := range ratios {
 				for _, noted := range []bool{true, false} {
 					running, made := guest.Away("b"), guest.Away("a")
+					running.VMI.Status.CurrentCPUTopology, running.VMI.Status.Memory = nil, nil
 					fixture.Size(running.Pod, running.VMI, then)
 					fixture.Size(made.Pod, made.VMI, now)
 					if !noted {
