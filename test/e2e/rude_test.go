@@ -62,8 +62,8 @@ func TestADeadNeighbourHoldsNoReturn(t *testing.T) {
 	s := newSite(t, lab.Settings{"readyTimeout": "0"})
 	s.away(fixture.VM("db"))
 	s.powerOffBesideKubeVirt("c")
-	s.undo("annotate", "node", "a", "b", sim.HeartbeatEvery+"-")
-	s.kubectl("annotate", "node", "a", "b", sim.HeartbeatEvery+"=125s")
+	s.undo("annotate", "node", "b", sim.HeartbeatEvery+"-")
+	s.kubectl("annotate", "node", "b", sim.HeartbeatEvery+"=125s")
 	s.reboot("a")
 	s.until("db is home", func() bool {
 		s.serve()
