@@ -11,8 +11,8 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/kube/affinity"
 	"vmfailback.io/failback/jobs/kube/gather"
-	"vmfailback.io/failback/jobs/kube/rehome"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/text"
 )
@@ -76,7 +76,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	if err != nil {
 		return err
 	}
-	writer := &rehome.Writer{Client: c, Cluster: s, Clear: f.clear, Replace: f.replace, DryRun: f.dryRun}
+	writer := &affinity.Writer{Client: c, Cluster: s, Clear: f.clear, Replace: f.replace, DryRun: f.dryRun}
 	for _, name := range f.nodes {
 		node, err := s.NodeNamed(strings.TrimSpace(name))
 		if err != nil {
@@ -109,7 +109,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	return nil
 }
 
-func (a *app) showChange(f homeFlags, target rehome.Target, change rehome.Change) error {
+func (a *app) showChange(f homeFlags, target affinity.Target, change affinity.Change) error {
 	if f.format == outputYAML {
 		if err := a.say("---"); err != nil {
 			return err
@@ -125,7 +125,7 @@ func (a *app) showChange(f homeFlags, target rehome.Target, change rehome.Change
 }
 
 // findTargets resolves every name before anything is written.
-func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args []string) ([]rehome.Target, error) {
+func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args []string) ([]affinity.Target, error) {
 	namespace, _, err := a.clientConfig().Namespace()
 	if err != nil {
 		return nil, err
@@ -134,13 +134,13 @@ func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args
 		namespace = ""
 	}
 	if len(args) == 0 {
-		targets, err := rehome.Find(ctx, c, "", kube.Query{Namespace: namespace, LabelSelector: f.selector})
+		targets, err := affinity.Find(ctx, c, "", kube.Query{Namespace: namespace, LabelSelector: f.selector})
 		if err == nil && len(targets) == 0 {
 			err = badInput(errors.New("no VM or replica set matches; check --namespace and --selector"))
 		}
 		return targets, err
 	}
-	var targets []rehome.Target
+	var targets []affinity.Target
 	for _, arg := range args {
 		kind, name, err := splitTarget(arg)
 		if err != nil {
@@ -149,7 +149,7 @@ func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args
 		if kind == names.KindVMI {
 			return nil, badInput(errors.New("a VMI's own affinity cannot be changed, so name its owner"))
 		}
-		switch found, err := rehome.Find(ctx, c, kind, kube.Query{Namespace: namespace, Name: name}); {
+		switch found, err := affinity.Find(ctx, c, kind, kube.Query{Namespace: namespace, Name: name}); {
 		case err != nil:
 			return nil, err
 		case len(found) == 0:

@@ -1,5 +1,5 @@
-// Package rehome writes a home into the templates of VMs and replica sets.
-package rehome
+// Package affinity writes a home into the node affinity of the templates of VMs and replica sets.
+package affinity
 
 import (
 	"context"
