@@ -9,11 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
-	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 // mostNodesWatched bounds the watches. The poll covers the other nodes.
@@ -37,19 +37,23 @@ func (g *gateWatches) set(ctx context.Context, nodes sets.Set[string]) {
 	}
 	g.nodes = nodes
 	ctx, g.stop = context.WithCancel(ctx)
-	core, own := corev1.SchemeGroupVersion.WithKind, client.InNamespace(g.client.Namespace)
-	named := func(name string) client.MatchingFields { return client.MatchingFields{"metadata.name": name} }
-	g.watch(ctx, core("ConfigMapList"), own, named(names.Config))
-	g.watch(ctx, batchv1.SchemeGroupVersion.WithKind("JobList"), own, named(names.Descheduler))
-	g.watch(ctx, virtv1.GroupVersion.WithKind("KubeVirtList"))
-	for _, node := range sets.List(nodes)[:min(len(nodes), mostNodesWatched)] {
-		g.watch(ctx, core("NodeList"), named(node))
-		g.watch(ctx, kube.Longhorn.WithKind("NodeList"), named(node))
-		g.watch(ctx, core("PodList"), client.MatchingFields{"spec.nodeName": node})
+	own := client.InNamespace(g.client.Namespace)
+	g.watch(ctx, snapshot.KindOf[corev1.ConfigMap]().GVK(), own, client.MatchingFields{"metadata.name": names.Config})
+	g.watch(ctx, batchv1.SchemeGroupVersion.WithKind("Job"), own, client.MatchingFields{"metadata.name": names.Descheduler})
+	for _, kind := range snapshot.Kinds {
+		switch kind.Watch {
+		case snapshot.WatchAll:
+			g.watch(ctx, kind.GVK())
+		case snapshot.WatchByName, snapshot.WatchByNode:
+			for _, node := range sets.List(nodes)[:min(len(nodes), mostNodesWatched)] {
+				g.watch(ctx, kind.GVK(), client.MatchingFields{string(kind.Watch): node})
+			}
+		}
 	}
 }
 
 func (g *gateWatches) watch(ctx context.Context, kind schema.GroupVersionKind, opts ...client.ListOption) {
+	kind.Kind += "List"
 	open := func(ctx context.Context) (watch.Interface, error) {
 		list := &metav1.PartialObjectMetadataList{}
 		list.SetGroupVersionKind(kind)

@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -28,10 +27,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
-
-// Longhorn is the API group of the Longhorn objects that failback reads.
-var Longhorn = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
 
 // Client talks to one cluster on behalf of one install.
 type Client struct {
@@ -114,12 +111,17 @@ func newMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	for gvk := range scheme.AllKnownTypes() {
 		scope := meta.RESTScopeNamespace
 		switch gvk.Kind {
-		case "Node", "Namespace", "PersistentVolume", "CSINode", "PriorityClass", "ClusterRole", "ClusterRoleBinding",
-			"MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview", "SelfSubjectAccessReview":
+		case "ClusterRole", "ClusterRoleBinding", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "SubjectAccessReview", "SelfSubjectAccessReview":
 			scope = meta.RESTScopeRoot
 		}
 		mapper.Add(gvk, scope)
 	}
-	mapper.Add(Longhorn.WithKind("Node"), meta.RESTScopeNamespace)
+	for _, kind := range snapshot.Kinds {
+		scope := meta.RESTScopeNamespace
+		if kind.ClusterScoped {
+			scope = meta.RESTScopeRoot
+		}
+		mapper.AddSpecific(kind.GVK(), kind.GVR(), kind.API.WithResource(strings.ToLower(kind.Name)), scope)
+	}
 	return mapper
 }

@@ -2,33 +2,14 @@ package kube
 
 import (
 	"context"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/tools/pager"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/names"
 )
-
-// EachListed pages through one of the lists of KubeVirt's clientset. The query's Resource and Namespace are the list's own affair.
-func EachListed[List, Item runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), q Query, visit func(Item)) error {
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return list(ctx, options)
-	})
-	pages.PageSize, pages.PageBufferSize = pageSize, 0
-	return pages.EachListItem(ctx, q.Options(), func(object runtime.Object) error {
-		item, ok := object.(Item)
-		if !ok {
-			return fmt.Errorf("the list holds a %T", object)
-		}
-		visit(item)
-		return nil
-	})
-}
 
 // MigrationsOf returns a query for the migrations of one VMI. Its answer may hold those of others too.
 func MigrationsOf(vmi types.NamespacedName) Query {

@@ -8,11 +8,17 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/daemons"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
+
+// Systems returns every system that failback knows, installed or not. Longhorn is the only one.
+func Systems(s *snapshot.Snapshot) []System {
+	return []System{longhorn{s, daemons.Index(s, s.LonghornNamespaces())}}
+}
 
 type longhorn struct {
 	s    *snapshot.Snapshot
@@ -129,4 +135,18 @@ func (l longhorn) VolumeProblem(claim snapshot.Name) string {
 		return subject + " is " + robustness
 	}
 	return ""
+}
+
+func (l longhorn) needs(claims []snapshot.Name, need func(*snapshot.Kind, string)) {
+	if len(l.s.LonghornNodes) > 0 {
+		need(snapshot.KindOf[appsv1.DaemonSet](), "for the Longhorn gate")
+	}
+	for name := range l.s.DaemonSets {
+		if name.Namespace == snapshot.LonghornNamespace {
+			need(snapshot.KindOf[snapshot.LonghornNode](), "for the Longhorn gate")
+		}
+	}
+	if slices.ContainsFunc(claims, func(claim snapshot.Name) bool { return snapshot.LonghornHandle(l.s.VolumeOf(claim)) != "" }) {
+		need(snapshot.KindOf[snapshot.LonghornVolume](), hasAVolume)
+	}
 }

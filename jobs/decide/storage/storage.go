@@ -1,12 +1,12 @@
-// Package storage says whether a storage system is ready for a move. Longhorn is the one that failback knows.
+// Package storage says whether a storage system is ready for a move.
 package storage
 
 import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
-	"vmfailback.io/failback/jobs/decide/daemons"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
@@ -20,9 +20,23 @@ type System interface {
 	AttachProblem(claim snapshot.Name, node *corev1.Node, bootedAfter time.Time) string
 	// VolumeProblem says why a VM with this claim should stay where it is. Another system's volume has none.
 	VolumeProblem(claim snapshot.Name) string
+	needs(claims []snapshot.Name, need func(kind *snapshot.Kind, why string))
 }
 
-// Systems returns every system that failback knows, installed or not.
-func Systems(s *snapshot.Snapshot) []System {
-	return []System{longhorn{s, daemons.Index(s, s.LonghornNamespaces())}}
+// Needs calls need for each kind that the storage of a snapshot, and of the claims of its VMs that are away, points to.
+func Needs(s *snapshot.Snapshot, claims []snapshot.Name, need func(kind *snapshot.Kind, why string)) {
+	for _, name := range claims {
+		need(snapshot.KindOf[corev1.PersistentVolumeClaim](), hasAVolume)
+		if claim := s.Claims[name]; claim != nil && claim.Spec.VolumeName != "" {
+			need(snapshot.KindOf[corev1.PersistentVolume](), hasAVolume)
+		}
+		if volume := s.VolumeOf(name); volume != nil && volume.Spec.CSI != nil {
+			need(snapshot.KindOf[storagev1.CSINode](), hasAVolume)
+		}
+	}
+	for _, system := range Systems(s) {
+		system.needs(claims, need)
+	}
 }
+
+const hasAVolume = "a VM that is away has a volume"

@@ -8,15 +8,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/plan"
-	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
@@ -25,45 +22,40 @@ import (
 // from "not asked for", so a kind counts as needed only when other objects point to it.
 func (f *file) checkKinds() (warnings []string, err error) {
 	s, missing := f.s, map[string]string{}
-	need := func(group, kind, why string) {
-		if groupKind := (schema.GroupKind{Group: group, Kind: kind}); !f.seen.Has(groupKind) {
-			missing[groupKind.String()] = why
+	need := func(k *snapshot.Kind, why string) {
+		if f.lacks(k) {
+			missing[k.GVK().GroupKind().String()] = why
 		}
 	}
-	need("", "Node", "to know where VMs can go")
+	need(snapshot.KindOf[corev1.Node](), "to know where VMs can go")
 	if len(s.Settings.Namespaces) == 0 && s.SettingsErr == nil {
-		need("", "Namespace", "their labels set the scope, as "+names.Config+" names no namespaces")
+		need(snapshot.KindOf[corev1.Namespace](), "their labels set the scope, as "+names.Config+" names no namespaces")
 	}
 	if len(missing)+len(s.VMs)+len(s.VMIRSs) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Pods)), func(p *corev1.Pod) bool { return snapshot.IsLauncher(p) }) {
-		need(virtv1.GroupVersion.Group, names.KindVMI, "to know where VMs run")
+		need(snapshot.KindOf[virtv1.VirtualMachineInstance](), "to know where VMs run")
 	}
+	owners := map[string]*snapshot.Kind{names.KindVM: snapshot.KindOf[virtv1.VirtualMachine](), names.KindVMIRS: snapshot.KindOf[virtv1.VirtualMachineInstanceReplicaSet]()}
 	for _, vmi := range s.VMIs {
 		if !s.InScope(vmi.Namespace) {
 			continue
 		}
 		if vmi.Status.Phase == virtv1.Running {
-			need("", names.KindPod, "for the stamp, and the room on each node")
+			need(snapshot.KindOf[corev1.Pod](), "for the stamp, and the room on each node")
 		}
-		if ref := metav1.GetControllerOf(vmi); ref != nil && (ref.Kind == names.KindVM || ref.Kind == names.KindVMIRS) {
-			need(virtv1.GroupVersion.Group, ref.Kind, "an owner's template says where home is")
+		if ref := metav1.GetControllerOf(vmi); ref != nil && owners[ref.Kind] != nil {
+			need(owners[ref.Kind], "an owner's template says where home is")
 		}
 	}
 	for _, pod := range s.Pods {
 		if ref := metav1.GetControllerOf(pod); ref != nil && ref.Kind == names.KindReplicaSet && s.Settings.IncludePods && s.InScope(pod.Namespace) {
-			need(appsv1.GroupName, ref.Kind, "includePods is on")
+			need(snapshot.KindOf[appsv1.ReplicaSet](), "includePods is on")
 		}
 	}
+	var claims []snapshot.Name
 	for _, w := range home.Away(s) {
-		f.needStorage(w, need)
+		claims = append(claims, w.Claims()...)
 	}
-	if len(s.LonghornNodes) > 0 {
-		need(appsv1.GroupName, "DaemonSet", "for the Longhorn gate")
-	}
-	for name := range s.DaemonSets {
-		if name.Namespace == snapshot.LonghornNamespace {
-			need(kube.Longhorn.Group, "Node", "for the Longhorn gate")
-		}
-	}
+	storage.Needs(s, claims, need)
 	if len(missing) == 0 {
 		return f.warnings(), nil
 	}
@@ -75,23 +67,7 @@ func (f *file) checkKinds() (warnings []string, err error) {
 		strings.Join(lacks, ", "))
 }
 
-func (f *file) needStorage(w *home.Workload, need func(group, kind, why string)) {
-	const why = "a VM that is away has a volume"
-	for _, name := range w.Claims() {
-		need("", "PersistentVolumeClaim", why)
-		claim := f.s.Claims[name]
-		if claim == nil || claim.Spec.VolumeName == "" {
-			continue
-		}
-		need("", "PersistentVolume", why)
-		if volume := f.s.Volumes[claim.Spec.VolumeName]; volume != nil && volume.Spec.CSI != nil {
-			need(storagev1.GroupName, "CSINode", why)
-			if volume.Spec.CSI.Driver == snapshot.LonghornDriver {
-				need(kube.Longhorn.Group, "Volume", why)
-			}
-		}
-	}
-}
+func (f *file) lacks(k *snapshot.Kind) bool { return !f.seen.Has(k.GVK().GroupKind()) }
 
 func (f *file) warnings() (warnings []string) {
 	if f.s.ConfigMaps[names.Config] == nil {
@@ -115,27 +91,33 @@ func (f *file) warnings() (warnings []string) {
 // checkOptionalKinds names the kinds without which the plan is made all the same, but may be too hopeful.
 func (f *file) checkOptionalKinds() (warnings []string) {
 	s, missing := f.s, map[string]string{}
-	want := func(group, kind, loss string) {
-		if groupKind := (schema.GroupKind{Group: group, Kind: kind}); !f.seen.Has(groupKind) {
-			missing[kind] = loss
+	want := func(k *snapshot.Kind, loss string) {
+		if f.lacks(k) {
+			missing[k.Name] = loss
 		}
 	}
-	if f.seen.Has(schema.GroupKind{Group: appsv1.GroupName, Kind: "DaemonSet"}) && s.Parts.DaemonSets.Status == snapshot.NotInstalled {
-		s.Parts.DaemonSets.Status = snapshot.Read
+	daemonSets := snapshot.KindOf[appsv1.DaemonSet]()
+	for k, part := range s.Parts.Optional() {
+		// An empty list shows that a kind is installed. So does a header, of one that every cluster has.
+		if !f.lacks(k) && (k.Listed != 0 && !f.complete || k == daemonSets) {
+			part.Found()
+		}
 	}
 	if len(s.Settings.ReadyDaemonSets) > 0 {
-		want(appsv1.GroupName, "DaemonSet", "readyDaemonSets is not checked")
+		want(daemonSets, "readyDaemonSets is not checked")
 	}
 	for _, w := range home.Away(s) {
 		if w.VMI != nil && w.VMI.Status.MigrationState != nil && !f.complete {
-			want(virtv1.GroupVersion.Group, "VirtualMachineInstanceMigration", "a VM that someone has aimed at its node, or that is cooling down, may be planned to move")
+			want(snapshot.KindOf[virtv1.VirtualMachineInstanceMigration](), "a VM that someone has aimed at its node, or that is cooling down, may be planned to move")
 		}
 		if w.VMI != nil && w.VMI.IsMigratable() && !plan.OwnConsent(w) {
 			continue
 		}
-		want("", "ResourceQuota", "a restart may be planned although a quota would refuse the new pod")
-		if w.Template() != nil && w.Template().Spec.PriorityClassName != "" {
-			want(schedulingv1.GroupName, "PriorityClass", "a restart may be planned although the new pod's class is missing")
+		for k := range s.Parts.Optional() {
+			concerned := k.Optional.Concerns == nil || w.Template() != nil && k.Optional.Concerns(&w.Template().Spec)
+			if k.Optional.Risk != "" && concerned {
+				want(k, "a restart may be planned although "+k.Optional.Risk)
+			}
 		}
 	}
 	for _, kind := range slices.Sorted(maps.Keys(missing)) {

@@ -48,9 +48,9 @@ func misspelt(typed schema.GroupKind) error {
 		}
 		return -1
 	}, norm.NFKC.String(typed.Kind))
-	for _, k := range append([]kind{{gvk: headerType.GroupVersionKind()}}, kinds...) {
-		if k.gvk.Group == typed.Group && strings.EqualFold(k.gvk.Kind, letters) {
-			return fmt.Errorf("kind %.40q must be spelt %s", typed.Kind, k.gvk.Kind)
+	for _, k := range append([]*snapshot.Kind{{API: headerType.GroupVersionKind().GroupVersion(), Name: headerType.Kind}}, snapshot.Kinds...) {
+		if k.API.Group == typed.Group && strings.EqualFold(k.Name, letters) {
+			return fmt.Errorf("kind %.40q must be spelt %s", typed.Kind, k.Name)
 		}
 	}
 	return nil

@@ -195,18 +195,19 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	if groupKind == headerType.GroupVersionKind().GroupKind() {
 		return f.header(raw)
 	}
-	k, known := kindNamed(groupKind)
-	if !known {
+	i := slices.IndexFunc(snapshot.Kinds, func(k *snapshot.Kind) bool { return k.GVK().GroupKind() == groupKind })
+	if i < 0 {
 		return misspelt(groupKind)
 	}
-	o := k.empty()
+	k := snapshot.Kinds[i]
+	o := k.New()
 	if err := decodeEdited(raw, o); err != nil {
 		return fmt.Errorf("%s %s: %w", typ.Kind, o.GetName(), err)
 	}
 	if o.GetName() == "" {
 		return fmt.Errorf("a %s has no metadata.name", typ.Kind)
 	}
-	if k.namespaced && o.GetNamespace() == "" {
+	if !k.ClusterScoped && o.GetNamespace() == "" {
 		o.SetNamespace(metav1.NamespaceDefault)
 	}
 	if earlier := f.s.ConfigMaps[o.GetName()]; typ.Kind == "ConfigMap" && earlier != nil && earlier.Namespace != o.GetNamespace() {
@@ -230,6 +231,12 @@ func (f *file) header(raw json.RawMessage) error {
 	for _, kind := range h.Kinds {
 		f.seen.Insert(schema.ParseGroupKind(kind))
 	}
-	h.Unread.applyTo(&f.s.Parts)
+	for k, part := range f.s.Parts.Optional() {
+		if why := h.Unread[k.Optional.Key]; why != "" {
+			*part = snapshot.Failed(why)
+		} else if slices.Contains(h.Empty, k.Optional.Key) {
+			part.Found()
+		}
+	}
 	return nil
 }

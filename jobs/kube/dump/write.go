@@ -20,42 +20,26 @@ type header struct {
 	TakenAt         time.Time `json:"takenAt"`
 	CannotAim       bool      `json:"migrationsCannotBeAimed,omitempty"`
 	WebhookDown     bool      `json:"webhookDown,omitempty"`
-	Unread          unread    `json:"unread,omitzero"`
+	// Unread says why an optional kind could not be read, and Empty names those that are installed but have no objects.
+	Unread map[string]string `json:"unread,omitempty"`
+	Empty  []string          `json:"empty,omitempty"`
 	// Kinds lists those that were looked for. Release 1 wrote no list, and looked for fewer.
 	Kinds []string `json:"kinds,omitempty"`
 }
 
-// unread says why a part could not be read.
-type unread struct {
-	KubeVirt        string `json:"kubeVirt,omitempty"`
-	MigrationCRD    string `json:"migrationCRD,omitempty"`
-	Longhorn        string `json:"longhorn,omitempty"`
-	LonghornVolumes string `json:"longhornVolumes,omitempty"`
-	DaemonSets      string `json:"daemonSets,omitempty"`
-	Quotas          string `json:"quotas,omitempty"`
-	PriorityClasses string `json:"priorityClasses,omitempty"`
-}
-
-func (u *unread) fields(parts *snapshot.Parts) map[*string]*snapshot.Part {
-	return map[*string]*snapshot.Part{
-		&u.KubeVirt: &parts.KubeVirt, &u.MigrationCRD: &parts.MigrationCRD, &u.Longhorn: &parts.Longhorn, &u.LonghornVolumes: &parts.LonghornVolumes,
-		&u.DaemonSets: &parts.DaemonSets, &u.Quotas: &parts.Quotas, &u.PriorityClasses: &parts.PriorityClasses,
+func headerOf(s *snapshot.Snapshot) header {
+	h := header{TypeMeta: headerType, TakenAt: s.TakenAt.UTC(), CannotAim: s.CannotAim, WebhookDown: s.WebhookDown, Unread: map[string]string{}}
+	for _, k := range snapshot.Kinds {
+		h.Kinds = append(h.Kinds, k.GVK().GroupKind().String())
 	}
-}
-
-func unreadOf(parts snapshot.Parts) (u unread) {
-	for why, part := range u.fields(&parts) {
-		*why = part.Unknown()
-	}
-	return u
-}
-
-func (u unread) applyTo(parts *snapshot.Parts) {
-	for why, part := range u.fields(parts) {
-		if *why != "" {
-			*part = snapshot.Failed(*why)
+	for k, part := range s.Parts.Optional() {
+		if why := part.Unknown(); why != "" {
+			h.Unread[k.Optional.Key] = why
+		} else if k.Listed != 0 && part.Status == snapshot.Read && len(k.Stored(s)) == 0 {
+			h.Empty = append(h.Empty, k.Optional.Key)
 		}
 	}
+	return h
 }
 
 var headerType = metav1.TypeMeta{APIVersion: "vmfailback.io/v1", Kind: "Snapshot"}
@@ -82,16 +66,16 @@ func write(out io.Writer, s *snapshot.Snapshot, before, between, after string, c
 		}
 		return err
 	}
-	item, err := json.Marshal(header{headerType, s.TakenAt.UTC(), s.CannotAim, s.WebhookDown, unreadOf(s.Parts), kindNames()})
+	item, err := json.Marshal(headerOf(s))
 	if err := emit(before, item, err); err != nil {
 		return err
 	}
-	for _, k := range kinds {
-		for _, o := range k.stored(s) {
-			o.GetObjectKind().SetGroupVersionKind(k.gvk)
+	for _, k := range snapshot.Kinds {
+		for _, o := range k.Stored(s) {
+			o.GetObjectKind().SetGroupVersionKind(k.GVK())
 			item, err := json.Marshal(o)
 			if err := emit(between, item, err); err != nil {
-				return fmt.Errorf("writing %s %s: %w", k.gvk.Kind, o.GetName(), err)
+				return fmt.Errorf("writing %s %s: %w", k.Name, o.GetName(), err)
 			}
 		}
 	}

@@ -119,7 +119,11 @@ func (r *reader) workloads(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.readVMIs(ctx, missing)
+	if len(missing) == 0 {
+		return nil
+	}
+	// Their own affinity did not single these out: siblings, and VMIs whose template has a new home.
+	return fetch[virtv1.VirtualMachineInstance](r, missing)(ctx)
 }
 
 // note records what a list has learnt of an owner.
@@ -213,23 +217,6 @@ func (f *awayFilter) listVMIs(ctx context.Context) error {
 		f.vmis = append(f.vmis, vmi)
 		return nil
 	}))
-}
-
-// readVMIs reads those that their own affinity did not single out: siblings, and VMIs whose template has a new home.
-func (r *reader) readVMIs(ctx context.Context, wanted sets.Set[snapshot.Name]) error {
-	if len(wanted) > fewEnough {
-		return kube.Stream(ctx, r.client, kube.Query{Resource: kube.VMIs}, func(body *encoded) error {
-			if !wanted.Has(snapshot.NameOf(&body.Metadata)) {
-				return nil
-			}
-			return r.keepVMI(body)
-		})
-	}
-	var steps []step
-	for name := range wanted {
-		steps = append(steps, get(r, r.client.KubeVirt.VirtualMachineInstances(name.Namespace).Get, name.Name))
-	}
-	return inParallel(steps...)(ctx)
 }
 
 func (r *reader) keepVMI(body *encoded) error {

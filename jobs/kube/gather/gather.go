@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/returns"
@@ -86,7 +85,7 @@ func (r *reader) add(object metav1.Object) { r.change(func(s *snapshot.Snapshot)
 // Nodes reads only the nodes.
 func Nodes(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	r := newReader(c)
-	return r.read(ctx, r.nodes)
+	return r.read(ctx, listAll[corev1.Node](r))
 }
 
 // Basics reads the Job, the settings, the state, the nodes and the namespaces: all that an idle tick needs.
@@ -144,7 +143,7 @@ func (r *reader) cluster(ctx context.Context) error {
 		preferred = sets.KeySet(r.s.Nodes)
 	}
 	return inOrder(
-		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(kube.Query{}, away...), r.budgets(away), r.admission(away), r.migrationCRD()),
+		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(away), r.listedKinds(away...), r.migrationCRD()),
 		// Storage comes last, because a launcher pod can have claims that its VMI does not name.
 		func(ctx context.Context) error { return r.storage(ctx, home.Away(r.s), preferred) },
 	)(ctx)
@@ -152,17 +151,7 @@ func (r *reader) cluster(ctx context.Context) error {
 
 func (r *reader) basics(ctx context.Context) error {
 	// The state and the homes come before the nodes, so that they are never the newer.
-	return inParallel(inOrder(inParallel(inOrder(r.settings, r.homes), r.state), r.nodes), r.namespaces())(ctx)
-}
-
-func (r *reader) nodes(ctx context.Context) error {
-	return listAll[*corev1.Node](ctx, r, &corev1.NodeList{})
-}
-
-func (r *reader) namespaces(opts ...client.ListOption) step {
-	return func(ctx context.Context) error {
-		return listAll[*corev1.Namespace](ctx, r, &corev1.NamespaceList{}, opts...)
-	}
+	return inParallel(inOrder(inParallel(inOrder(r.settings, r.homes), r.state), listAll[corev1.Node](r)), listAll[corev1.Namespace](r))(ctx)
 }
 
 func (r *reader) state(ctx context.Context) error {

@@ -37,20 +37,20 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 		judged.Insert(snapshot.NameOf(choice.Node))
 	}
 	maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) })
-	maps.DeleteFunc(s.Nodes, func(name string, _ *corev1.Node) bool { return judged.Has(snapshot.Name{Name: name}) })
 	only := []*home.Workload{w}
-	steps := append(r.podsOn(nodes, ""), r.keeper, inOrder(inParallel(inOrder(r.settings, r.homes), r.state), r.getNodes(judged)), r.gates(nodes), r.family(w.Family()), r.budgets(only), r.admission(only),
-		r.namespaces(client.MatchingFields{"metadata.name": w.Namespace}),
-		func(ctx context.Context) error { return r.storage(ctx, only, nodes) })
+	steps := []step{
+		r.podsOn(nodes, ""), r.keeper, inOrder(inParallel(inOrder(r.settings, r.homes), r.state), fetch[corev1.Node](r, judged)),
+		r.gates(nodes), r.family(w.Family()), r.listedKinds(w), listAll[corev1.Namespace](r, client.MatchingFields{"metadata.name": w.Namespace}),
+		func(ctx context.Context) error { return r.storage(ctx, only, nodes) },
+	}
 	if w.VM != nil && objects.PoolOf(w.VM) != "" {
 		steps = append(steps, r.pool(w.Namespace, objects.PoolOf(w.VM)))
 	}
 	if w.VMI != nil {
 		maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return snapshot.VMIOf(pod) == snapshot.NameOf(w) })
-		steps = append(steps, func(ctx context.Context) error {
-			return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(w.Namespace), client.MatchingLabels{virtv1.CreatedByLabel: string(w.UID)})
-		})
-		steps = append(steps, r.migrations(kube.MigrationsOf(snapshot.NameOf(w)), w))
+		launchers := listAll[corev1.Pod](r, client.InNamespace(w.Namespace), client.MatchingLabels{virtv1.CreatedByLabel: string(w.UID)})
+		itsOwn := &client.ListOptions{Namespace: w.Namespace, Raw: new(kube.MigrationsOf(snapshot.NameOf(w)).Options())}
+		steps = append(steps, launchers, r.migrations(only, itsOwn))
 	}
 	if err := inOrder(inParallel(steps...), r.down)(ctx); err != nil {
 		return err
@@ -64,7 +64,7 @@ func Moves(ctx context.Context, c *kube.Client, migrations sets.Set[snapshot.Nam
 	r := newReader(c)
 	steps := []step{r.settings, inOrder(r.state, r.inFlight)}
 	for name := range migrations {
-		steps = append(steps, r.migration(name))
+		steps = append(steps, get[virtv1.VirtualMachineInstanceMigration](r, name))
 	}
 	if inJob {
 		steps = append(steps, r.bareJob)
@@ -72,21 +72,16 @@ func Moves(ctx context.Context, c *kube.Client, migrations sets.Set[snapshot.Nam
 	return r.read(ctx, inParallel(steps...), r.nodesOfMoves, r.whyPending)
 }
 
-func (r *reader) migration(name snapshot.Name) step {
-	return get(r, r.client.KubeVirt.VirtualMachineInstanceMigrations(name.Namespace).Get, name.Name)
-}
-
 func (r *reader) inFlight(ctx context.Context) error {
 	var steps []step
 	for _, move := range r.s.State.InFlight {
 		if move.Method == state.Migrate {
 			// The VMI is read second, so it is never older than a migration that has succeeded.
-			vmi := get(r, r.client.KubeVirt.VirtualMachineInstances(move.Namespace).Get, move.Name)
-			steps = append(steps, inOrder(r.migration(snapshot.Name{Namespace: move.Namespace, Name: move.ID}), vmi))
+			migration := get[virtv1.VirtualMachineInstanceMigration](r, snapshot.Name{Namespace: move.Namespace, Name: move.ID})
+			steps = append(steps, inOrder(migration, get[virtv1.VirtualMachineInstance](r, snapshot.Name{Namespace: move.Namespace, Name: move.Name})))
 			continue
 		}
-		oldPod := sets.New(snapshot.Name{Namespace: move.Namespace, Name: move.Pod})
-		steps = append(steps, r.family(move.Family()), func(ctx context.Context) error { return fetch[corev1.Pod](ctx, r, &corev1.PodList{}, oldPod) })
+		steps = append(steps, r.family(move.Family()), get[corev1.Pod](r, snapshot.Name{Namespace: move.Namespace, Name: move.Pod}))
 	}
 	return inParallel(steps...)(ctx)
 }
@@ -103,7 +98,7 @@ func (r *reader) nodesOfMoves(ctx context.Context) error {
 			nodes.Insert(snapshot.Name{Name: guest.Replacement.Node})
 		}
 	}
-	return r.getNodes(nodes)(ctx)
+	return fetch[corev1.Node](r, nodes)(ctx)
 }
 
 // whyPending reads what may keep a migration from copying: its target pod, a drain, or other migrations.
@@ -115,22 +110,14 @@ func (r *reader) whyPending(ctx context.Context) error {
 		if migration == nil || migration.IsFinal() || migration.Status.Phase == virtv1.MigrationRunning {
 			continue
 		}
-		steps = append(steps, r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), func(ctx context.Context) error {
-			return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(move.Namespace), client.MatchingLabels{virtv1.MigrationJobLabel: string(migration.UID)})
-		})
-		if !objects.MigrationIsPending(migration) {
-			continue
-		}
-		queued = queued || move.Unexcused(r.s.TakenAt) >= state.ExcuseEvery
+		target := listAll[corev1.Pod](r, client.InNamespace(move.Namespace), client.MatchingLabels{virtv1.MigrationJobLabel: string(migration.UID)})
+		steps = append(steps, r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), target)
+		queued = queued || objects.MigrationIsPending(migration) && move.Unexcused(r.s.TakenAt) >= state.ExcuseEvery
 	}
 	if queued {
-		steps = append(steps, func(ctx context.Context) error {
-			return kube.EachListed(ctx, r.client.KubeVirt.VirtualMachineInstanceMigrations("").List, kube.Query{}, func(m *virtv1.VirtualMachineInstanceMigration) {
-				if !m.IsFinal() && !objects.MigrationIsPending(m) {
-					r.add(m)
-				}
-			})
-		})
+		steps = append(steps, listSome(r, func(m *virtv1.VirtualMachineInstanceMigration) bool {
+			return !m.IsFinal() && !objects.MigrationIsPending(m)
+		}))
 	}
 	return inOrder(steps...)(ctx)
 }

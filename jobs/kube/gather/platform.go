@@ -49,7 +49,7 @@ func (r *reader) optional(part *snapshot.Part, read step) step {
 func (r *reader) gates(nodes sets.Set[string]) step {
 	clear(r.s.DaemonSets)
 	return inParallel(
-		r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), r.optional(&r.s.Parts.Longhorn, r.longhorn(nodes)),
+		r.optional(&r.s.Parts.KubeVirt, r.kubeVirt), r.storageSystem(nodes),
 		r.optional(&r.s.Parts.DaemonSets, r.daemonSets(r.s.Settings.ReadyDaemonSets, nodes)))
 }
 
@@ -59,12 +59,10 @@ func (r *reader) daemonSets(wanted []snapshot.Name, nodes sets.Set[string]) step
 	namespaces := sets.New[string]()
 	for _, name := range wanted {
 		namespaces.Insert(name.Namespace)
-		steps = append(steps, func(ctx context.Context) error {
-			return listAll[*appsv1.DaemonSet](ctx, r, &appsv1.DaemonSetList{}, client.InNamespace(name.Namespace), client.MatchingFields{"metadata.name": name.Name})
-		})
+		steps = append(steps, listAll[appsv1.DaemonSet](r, client.InNamespace(name.Namespace), client.MatchingFields{"metadata.name": name.Name}))
 	}
 	for namespace := range namespaces {
-		steps = append(steps, r.podsOn(nodes, namespace)...)
+		steps = append(steps, r.podsOn(nodes, namespace))
 	}
 	return inParallel(steps...)
 }
@@ -87,7 +85,7 @@ func (r *reader) kubeVirt(ctx context.Context) error {
 	r.change(func(s *snapshot.Snapshot) {
 		maps.DeleteFunc(s.Pods, func(_ snapshot.Name, pod *corev1.Pod) bool { return own.Matches(labels.Set(pod.Labels)) })
 	})
-	return listAll[*corev1.Pod](ctx, r, &corev1.PodList{}, client.InNamespace(kv.Namespace), own)
+	return listAll[corev1.Pod](r, client.InNamespace(kv.Namespace), own)(ctx)
 }
 
 func (r *reader) migrationCRD() step {

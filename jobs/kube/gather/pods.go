@@ -1,7 +1,6 @@
 package gather
 
 import (
-	"context"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,8 +16,8 @@ import (
 )
 
 const (
-	// mostUIDs keeps a label selector well within the URL sizes that proxies accept.
-	mostUIDs = 100
+	// mostUIDs keeps a label selector well within the URL sizes that proxies accept, and mostSelectors bounds their number.
+	mostUIDs, mostSelectors = 100, 8
 	// mostNodes is how many nodes' pods are listed one node at a time. The API server has an index for that.
 	mostNodes = 32
 )
@@ -52,39 +51,30 @@ func (r *reader) pods(away []*home.Workload, preferred sets.Set[string]) step {
 		}
 		return !objects.PodEnded(pod) && (near || everything || isWide(pod.Spec.Affinity))
 	}
-	list := func(opts ...client.ListOption) step {
-		return func(ctx context.Context) error { return listSome(ctx, r, &corev1.PodList{}, matters, opts...) }
+	if everything || r.wideAffinity || len(preferred) > mostNodes || len(uids) > mostSelectors*mostUIDs {
+		return listSome(r, matters)
 	}
-	if everything || r.wideAffinity || len(preferred) > mostNodes || len(uids) > fewEnough*mostUIDs {
-		return list()
-	}
-	steps := r.podsOn(preferred, "")
+	steps := []step{r.podsOn(preferred, "")}
 	if len(away) > 0 {
-		steps = append(steps, list(notLaunchers))
+		steps = append(steps, listSome(r, matters, notLaunchers))
 	}
 	for chunk := range slices.Chunk(uids, mostUIDs) {
-		steps = append(steps, list(selecting(virtv1.CreatedByLabel, selection.In, chunk...)))
+		steps = append(steps, listSome(r, matters, selecting(virtv1.CreatedByLabel, selection.In, chunk...)))
 	}
 	return inParallel(steps...)
 }
 
 // podsOn reads the live pods on some nodes, in one namespace or, if that is empty, in all.
-func (r *reader) podsOn(nodes sets.Set[string], namespace string) []step {
-	list := func(opts ...client.ListOption) step {
-		return func(ctx context.Context) error {
-			return listSome(ctx, r, &corev1.PodList{}, func(pod *corev1.Pod) bool {
-				return nodes.Has(pod.Spec.NodeName) && !objects.PodEnded(pod)
-			}, append(opts, client.InNamespace(namespace))...)
-		}
-	}
+func (r *reader) podsOn(nodes sets.Set[string], namespace string) step {
+	isThere := func(pod *corev1.Pod) bool { return nodes.Has(pod.Spec.NodeName) && !objects.PodEnded(pod) }
 	if len(nodes) > mostNodes {
-		return []step{list()}
+		return listSome(r, isThere, client.InNamespace(namespace))
 	}
 	var steps []step
 	for node := range nodes {
-		steps = append(steps, list(client.MatchingFields{"spec.nodeName": node}))
+		steps = append(steps, listSome(r, isThere, client.InNamespace(namespace), client.MatchingFields{"spec.nodeName": node}))
 	}
-	return steps
+	return inParallel(steps...)
 }
 
 func looksAtOtherPods(w *home.Workload) bool {

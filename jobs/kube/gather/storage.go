@@ -3,9 +3,11 @@ package gather
 import (
 	"context"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -14,15 +16,10 @@ import (
 // storage follows each claim to its volume, and that to its storage system.
 func (r *reader) storage(ctx context.Context, away []*home.Workload, nodes sets.Set[string]) error {
 	claims, volumes, csiNodes := sets.New[snapshot.Name](), sets.New[snapshot.Name](), sets.New[snapshot.Name]()
-	r.change(func(s *snapshot.Snapshot) {
-		for _, w := range away {
-			for _, name := range w.Claims() {
-				claims.Insert(name)
-				delete(s.Claims, name)
-			}
-		}
-	})
-	if err := fetch[corev1.PersistentVolumeClaim](ctx, r, &corev1.PersistentVolumeClaimList{}, claims); err != nil {
+	for _, w := range away {
+		claims.Insert(w.Claims()...)
+	}
+	if err := fetch[corev1.PersistentVolumeClaim](r, claims)(ctx); err != nil {
 		return err
 	}
 	r.change(func(s *snapshot.Snapshot) {
@@ -31,22 +28,42 @@ func (r *reader) storage(ctx context.Context, away []*home.Workload, nodes sets.
 				volumes.Insert(snapshot.Name{Name: claim.Spec.VolumeName})
 			}
 		}
-		if len(volumes) == 0 {
-			return
-		}
+	})
+	if len(volumes) > 0 {
 		for node := range nodes {
 			csiNodes.Insert(snapshot.Name{Name: node})
-			delete(s.CSINodes, node)
 		}
+	}
+	return inParallel(fetch[storagev1.CSINode](r, csiNodes), inOrder(fetch[corev1.PersistentVolume](r, volumes), r.longhornVolumes(volumes)))(ctx)
+}
+
+// longhornVolumes reads the Longhorn Volumes behind the named PersistentVolumes.
+func (r *reader) longhornVolumes(volumes sets.Set[snapshot.Name]) step {
+	return r.optional(&r.s.Parts.LonghornVolumes, func(ctx context.Context) error {
+		handles := sets.New[snapshot.Name]()
+		r.change(func(s *snapshot.Snapshot) {
+			for name := range volumes {
+				if handle := snapshot.LonghornHandle(s.Volumes[name.Name]); handle != "" {
+					handles.Insert(snapshot.Name{Name: handle})
+				}
+			}
+		})
+		return fetch[snapshot.LonghornVolume](r, handles)(ctx)
 	})
-	return inParallel(
-		func(ctx context.Context) error {
-			return fetch[storagev1.CSINode](ctx, r, &storagev1.CSINodeList{}, csiNodes)
-		},
-		inOrder(
-			func(ctx context.Context) error {
-				return fetch[corev1.PersistentVolume](ctx, r, &corev1.PersistentVolumeList{}, volumes)
-			},
-			r.optional(&r.s.Parts.LonghornVolumes, r.longhornVolumes(volumes))),
-	)(ctx)
+}
+
+// storageSystem reads Longhorn's Nodes and DaemonSets, and its pods on the given nodes.
+func (r *reader) storageSystem(nodes sets.Set[string]) step {
+	return r.optional(&r.s.Parts.Longhorn, func(ctx context.Context) error {
+		r.change(func(s *snapshot.Snapshot) { clear(s.LonghornNodes) })
+		namespace := snapshot.LonghornNamespace
+		err := listSome(r, func(node *snapshot.LonghornNode) bool {
+			namespace = node.Namespace
+			return true
+		})(ctx)
+		if err != nil {
+			return err
+		}
+		return inParallel(r.podsOn(nodes, namespace), listAll[appsv1.DaemonSet](r, client.InNamespace(namespace)))(ctx)
+	})
 }

@@ -23,11 +23,14 @@ type crdSchema struct {
 	Properties map[string]crdSchema `json:"properties"`
 }
 
-func (c *CRD) hasAddedNodeSelector() bool {
+func (s *Snapshot) noteCRD(c *CRD) {
+	if c.Name != MigrationCRD {
+		return
+	}
+	s.CannotAim = true
 	for _, version := range c.Spec.Versions {
 		if _, ok := version.Schema.Root.Properties["spec"].Properties["addedNodeSelector"]; ok && version.Name == "v1" {
-			return true
+			s.CannotAim = false
 		}
 	}
-	return false
 }

@@ -3,6 +3,7 @@ package snapshot
 import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/objects"
 )
@@ -30,5 +31,11 @@ func (s *Snapshot) NoteMigration(vmi Name, source string, failed bool) {
 		delete(s.sources, vmi)
 	} else {
 		s.sources[vmi] = source
+	}
+}
+
+func (s *Snapshot) noteMigrationOf(vmi *virtv1.VirtualMachineInstance) {
+	if m := vmi.Status.MigrationState; m != nil {
+		s.NoteMigration(NameOf(vmi), m.SourceNode, m.Failed)
 	}
 }

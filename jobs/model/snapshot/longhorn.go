@@ -1,8 +1,10 @@
 package snapshot
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -11,6 +13,9 @@ const (
 	LonghornDriver    = "driver.longhorn.io"
 	LonghornNamespace = "longhorn-system"
 )
+
+// LonghornAPI is the group of its objects.
+var LonghornAPI = schema.GroupVersion{Group: "longhorn.io", Version: "v1beta2"}
 
 // LonghornNode is the part of a Longhorn Node that the gate reads.
 type LonghornNode struct {
@@ -54,6 +59,12 @@ func (s *Snapshot) LonghornNamespaces() sets.Set[string] {
 		namespaces.Insert(node.Namespace)
 	}
 	return namespaces
+}
+
+func (s *Snapshot) noticeLonghorn(ds *appsv1.DaemonSet) {
+	if s.LonghornNamespaces().Has(ds.Namespace) {
+		s.Parts.Longhorn.Found()
+	}
 }
 
 // LonghornHandle returns the name of the Longhorn Volume behind a volume, or "" if there is none.

@@ -1,6 +1,9 @@
 package snapshot
 
-import "errors"
+import (
+	"errors"
+	"iter"
+)
 
 // ReadStatus says how far a snapshot knows a part of the cluster.
 type ReadStatus int
@@ -37,32 +40,16 @@ func (p Part) Unknown() string {
 	}
 }
 
-// found corrects a part that passed for absent, once one of its objects turns up.
-func (p *Part) found() {
+// Found corrects a part that passed for absent, once one of its objects turns up.
+func (p *Part) Found() {
 	if p.Status == NotInstalled {
 		p.Status = Read
 	}
 }
 
-// Parts lists what a snapshot may lack. It always has the settings and the state.
-type Parts struct {
-	// Workloads covers those that are away, and all that bears on their moves.
-	Workloads Part
-	// Down covers the families of the guests that failback restarted, and has not seen come back.
-	Down            Part
-	KubeVirt        Part
-	MigrationCRD    Part
-	Longhorn        Part
-	LonghornVolumes Part
-	// DaemonSets covers those that the setting readyDaemonSets names.
-	DaemonSets      Part
-	Quotas          Part
-	PriorityClasses Part
-}
-
 // Forbidden returns the error of a part that the reader has no right to, or nil.
-func (p Parts) Forbidden() error {
-	for _, part := range []Part{p.KubeVirt, p.MigrationCRD, p.Longhorn, p.LonghornVolumes, p.DaemonSets, p.Quotas, p.PriorityClasses} {
+func (p *Parts) Forbidden() error {
+	for _, part := range p.Optional() {
 		if part.Forbidden {
 			return errors.New(part.Error)
 		}
@@ -70,13 +57,23 @@ func (p Parts) Forbidden() error {
 	return nil
 }
 
+// Optional yields each optional kind with its part.
+func (p *Parts) Optional() iter.Seq2[*Kind, *Part] {
+	return func(yield func(*Kind, *Part) bool) {
+		for _, k := range Kinds {
+			if k.Optional != nil && !yield(k, k.Optional.Part(p)) {
+				return
+			}
+		}
+	}
+}
+
 // NewComplete returns a snapshot of a cluster that consists of just the objects that will be added to it.
 func NewComplete(namespace string) *Snapshot {
 	s := New(namespace)
-	read, absent := Part{Status: Read}, Part{Status: NotInstalled}
-	s.Parts = Parts{
-		Workloads: read, Down: read, KubeVirt: absent, MigrationCRD: read, Longhorn: absent, LonghornVolumes: absent,
-		DaemonSets: absent, Quotas: absent, PriorityClasses: absent,
+	s.Parts.Workloads.Status, s.Parts.Down.Status = Read, Read
+	for _, part := range s.Parts.Optional() {
+		part.Status = NotInstalled
 	}
 	return s
 }

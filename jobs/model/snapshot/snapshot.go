@@ -3,6 +3,7 @@ package snapshot
 
 import (
 	"fmt"
+	"reflect"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -81,104 +82,47 @@ type Snapshot struct {
 	sources map[Name]string
 }
 
+// Parts lists what a snapshot may lack. It always has the settings and the state.
+type Parts struct {
+	// Workloads covers those that are away, and all that bears on their moves.
+	Workloads Part
+	// Down covers the families of the guests that failback restarted, and has not seen come back.
+	Down            Part
+	KubeVirt        Part
+	MigrationCRD    Part
+	Longhorn        Part
+	LonghornVolumes Part
+	// DaemonSets covers those that the setting readyDaemonSets names.
+	DaemonSets      Part
+	Quotas          Part
+	PriorityClasses Part
+}
+
 // New returns an empty snapshot with the default settings.
 func New(namespace string) *Snapshot {
 	empty := state.New()
-	return &Snapshot{
-		Namespace:       namespace,
-		Settings:        config.Defaults(),
-		State:           empty,
-		Stored:          empty,
-		ConfigMaps:      map[string]*corev1.ConfigMap{},
-		Nodes:           map[string]*corev1.Node{},
-		Namespaces:      map[string]*corev1.Namespace{},
-		Pods:            map[Name]*corev1.Pod{},
-		VMIs:            map[Name]*virtv1.VirtualMachineInstance{},
-		VMs:             map[Name]*virtv1.VirtualMachine{},
-		VMIRSs:          map[Name]*virtv1.VirtualMachineInstanceReplicaSet{},
-		ReplicaSets:     map[Name]*appsv1.ReplicaSet{},
-		Migrations:      map[Name]*virtv1.VirtualMachineInstanceMigration{},
-		Budgets:         map[Name]*policyv1.PodDisruptionBudget{},
-		Claims:          map[Name]*corev1.PersistentVolumeClaim{},
-		Volumes:         map[string]*corev1.PersistentVolume{},
-		Quotas:          map[Name]*corev1.ResourceQuota{},
-		PriorityClasses: map[string]*schedulingv1.PriorityClass{},
-		CSINodes:        map[string]*storagev1.CSINode{},
-		LonghornNodes:   map[string]*LonghornNode{},
-		LonghornVolumes: map[string]*LonghornVolume{},
-		DaemonSets:      map[Name]*appsv1.DaemonSet{},
-		sources:         map[Name]string{},
+	s := &Snapshot{Namespace: namespace, Settings: config.Defaults(), State: empty, Stored: empty, sources: map[Name]string{}}
+	for _, k := range Kinds {
+		k.create(s)
 	}
+	return s
 }
 
-// Add stores trimmed copies of objects. Kinds that the planner has no use for are ignored.
+// Add stores trimmed copies of objects. Those whose kind is not in Kinds are ignored.
 func (s *Snapshot) Add(objects ...metav1.Object) {
 	for _, object := range objects {
-		s.add(object)
-	}
-}
-
-func (s *Snapshot) add(object metav1.Object) {
-	name := NameOf(object)
-	switch o := object.(type) {
-	case *corev1.ConfigMap:
-		s.addConfigMap(o)
-	case *corev1.Node:
-		s.Nodes[o.Name] = trimNode(o)
-	case *corev1.Namespace:
-		s.Namespaces[o.Name] = &corev1.Namespace{ObjectMeta: trimMeta(o.ObjectMeta)}
-	case *corev1.Pod:
-		s.Pods[name] = trimPod(o)
-	case *virtv1.VirtualMachineInstance:
-		s.VMIs[name] = trimVMI(o)
-		if m := o.Status.MigrationState; m != nil {
-			s.NoteMigration(name, m.SourceNode, m.Failed)
+		k := kindOfType(reflect.TypeOf(object))
+		if k == nil {
+			continue
 		}
-	case *virtv1.VirtualMachine:
-		s.VMs[name] = trimVM(o)
-	case *virtv1.VirtualMachineInstanceReplicaSet:
-		s.VMIRSs[name] = TrimVMIRS(o)
-	case *appsv1.ReplicaSet:
-		s.ReplicaSets[name] = trimReplicaSet(o)
-	case *virtv1.VirtualMachineInstanceMigration:
-		s.Migrations[name] = trimMigration(o)
-	case *policyv1.PodDisruptionBudget:
-		s.Budgets[name] = &policyv1.PodDisruptionBudget{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
-	case *corev1.PersistentVolumeClaim:
-		s.Claims[name] = trimClaim(o)
-	case *corev1.PersistentVolume:
-		s.Volumes[o.Name] = trimVolume(o)
-	case *corev1.ResourceQuota:
-		s.Quotas[name] = &corev1.ResourceQuota{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
-		s.Parts.Quotas.found()
-	case *schedulingv1.PriorityClass:
-		s.PriorityClasses[o.Name] = &schedulingv1.PriorityClass{ObjectMeta: trimMeta(o.ObjectMeta), Value: o.Value}
-		s.Parts.PriorityClasses.found()
-	case *storagev1.CSINode:
-		s.CSINodes[o.Name] = &storagev1.CSINode{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec}
-	case *appsv1.DaemonSet:
-		s.DaemonSets[name] = trimDaemonSet(o)
-		s.Parts.DaemonSets.found()
-		if s.LonghornNamespaces().Has(o.Namespace) {
-			s.Parts.Longhorn.found()
-		}
-	case *virtv1.KubeVirt:
-		s.KubeVirt = trimKubeVirt(o)
-		s.Parts.KubeVirt.found()
-	case *LonghornNode:
-		s.LonghornNodes[o.Name] = &LonghornNode{ObjectMeta: trimMeta(o.ObjectMeta), Status: o.Status}
-		s.Parts.Longhorn.found()
-	case *LonghornVolume:
-		s.LonghornVolumes[o.Name] = &LonghornVolume{ObjectMeta: trimMeta(o.ObjectMeta), Spec: o.Spec, Status: o.Status}
-		s.Parts.LonghornVolumes.found()
-	case *CRD:
-		if o.Name == MigrationCRD {
-			s.CannotAim = !o.hasAddedNodeSelector()
+		k.put(s, object)
+		if k.Optional != nil {
+			k.Optional.Part(&s.Parts).Found()
 		}
 	}
 }
 
-func (s *Snapshot) addConfigMap(cm *corev1.ConfigMap) {
+func (s *Snapshot) parseConfigMap(cm *corev1.ConfigMap) {
 	switch cm.Name {
 	case names.Config:
 		s.Namespace = cm.Namespace
@@ -191,10 +135,7 @@ func (s *Snapshot) addConfigMap(cm *corev1.ConfigMap) {
 		s.Stored = s.State
 	case names.Homes:
 		s.Homes, s.HomesErr = homes.Decode(cm)
-	default:
-		return
 	}
-	s.ConfigMaps[cm.Name] = &corev1.ConfigMap{ObjectMeta: trimMeta(cm.ObjectMeta), Data: cm.Data, BinaryData: cm.BinaryData}
 }
 
 // Problem returns what stops all moves, or nil.

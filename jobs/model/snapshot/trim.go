@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -42,6 +43,35 @@ func trimMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 		}
 	}
 	return trimmed
+}
+
+// allButMeta trims only the metadata.
+func allButMeta[T any, P pointerTo[T]](object P) P {
+	trimmed := *object
+	*metaOf(P(&trimmed)) = trimMeta(*metaOf(object))
+	return &trimmed
+}
+
+// onlyMeta keeps only that.
+func onlyMeta[T any, P pointerTo[T]](object P) P {
+	trimmed := P(new(T))
+	*metaOf(trimmed) = trimMeta(*metaOf(object))
+	return trimmed
+}
+
+func metaOf(object Object) *metav1.ObjectMeta {
+	return object.(metav1.ObjectMetaAccessor).GetObjectMeta().(*metav1.ObjectMeta)
+}
+
+func trimConfigMap(cm *corev1.ConfigMap) *corev1.ConfigMap {
+	if cm.Name != names.Config && cm.Name != names.State && cm.Name != names.Homes {
+		return nil
+	}
+	return allButMeta(cm)
+}
+
+func trimPriorityClass(c *schedulingv1.PriorityClass) *schedulingv1.PriorityClass {
+	return &schedulingv1.PriorityClass{ObjectMeta: trimMeta(c.ObjectMeta), Value: c.Value}
 }
 
 func trimNode(n *corev1.Node) *corev1.Node {
@@ -119,7 +149,7 @@ func trimReplicaSet(rs *appsv1.ReplicaSet) *appsv1.ReplicaSet {
 func trimDaemonSet(ds *appsv1.DaemonSet) *appsv1.DaemonSet {
 	template := trimPodTemplate(&ds.Spec.Template)
 	for i, container := range ds.Spec.Template.Spec.Containers {
-		template.Spec.Containers[i].Image = container.Image // It tells Longhorn's engine images apart.
+		template.Spec.Containers[i].Image = container.Image // It tells a storage system's engine images apart.
 	}
 	return &appsv1.DaemonSet{ObjectMeta: trimMeta(ds.ObjectMeta), Spec: appsv1.DaemonSetSpec{Selector: ds.Spec.Selector, Template: template}}
 }

@@ -17,7 +17,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/test/fixture"
@@ -117,7 +116,7 @@ func (s *Sim) syncInstanceManager(ctx context.Context, w *world, manager *corev1
 func ApplyLonghorn(ctx context.Context, c client.Client, kind, name, status string) error {
 	object := &unstructured.Unstructured{}
 	err := object.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"namespace":%q,"name":%q},"status":%s}`,
-		kube.Longhorn, kind, LonghornNamespace, name, status))
+		snapshot.LonghornAPI, kind, LonghornNamespace, name, status))
 	if err != nil {
 		return err
 	}
