@@ -104,13 +104,16 @@ func (p *planner) podWouldBeRefused(next *candidate) *obstacle {
 	}
 	class, scheduler := next.Spec.PriorityClassName, cmp.Or(next.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	classes := p.s.Parts.PriorityClasses
-	if unknown := cmp.Or(p.s.Parts.Quotas.Unknown(), classes.Unknown()); unknown != "" {
+	prevented, unchecked := p.checkPod(next)
+	if unknown := cmp.Or(p.s.Parts.Quotas.Unknown(), classes.Unknown(), unchecked); unknown != "" {
 		return stays(Busy, "it needs a restart, and failback could not find out whether its next pod would be refused: "+unknown)
 	}
 	if next.w.VMI != nil && launcher.ForbiddenDevice(p.s, next.w.Workload) != "" {
 		return refuse("KubeVirt's permittedHostDevices no longer lists " + launcher.ForbiddenDevice(p.s, next.w.Workload))
 	}
 	switch quota := fit.OverQuota(p.s, &next.Pod); {
+	case prevented != "":
+		return refuse(prevented)
 	case quota != "":
 		return refuse(quota)
 	case class != "" && classes.Status == snapshot.Read && p.s.PriorityClasses[class] == nil:

@@ -16,6 +16,9 @@ const sourceLingers = time.Minute
 
 // quotaFor judges a migration's target pod. If a quota is full only of other migrations, the move can wait its turn.
 func (p *planner) quotaFor(next *candidate) (waitsFor string, why *obstacle) {
+	if refused := p.targetWouldBeRefused(next); refused != nil {
+		return "", refused
+	}
 	raisedForMigrations := p.s.Namespaces["harvester-system"] != nil
 	if next.method != state.Migrate || len(p.s.Quotas) == 0 || raisedForMigrations {
 		return "", nil
