@@ -35,6 +35,7 @@ rules:
 - {apiGroups: [""], resources: [namespaces, resourcequotas], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [longhorn.io], resources: [volumes], verbs: [list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}

@@ -15,6 +15,7 @@ rules:
 # The plan.
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}

@@ -13,6 +13,7 @@ rules:
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
 - {apiGroups: [longhorn.io], resources: [nodes, volumes], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachineinstancemigrations], verbs: [list]}

@@ -10,7 +10,7 @@ import (
 // A podCheck says what would prevent the next pod, by either method, or why that is not known.
 type podCheck func(s *snapshot.Snapshot, next *candidate) (cause, unknown string)
 
-var podChecks = []podCheck{}
+var podChecks = []podCheck{missingNetwork}
 
 func (p *planner) checkPod(next *candidate) (cause, unknown string) {
 	for _, check := range podChecks {
@@ -30,4 +30,23 @@ func (p *planner) targetWouldBeRefused(next *candidate) *obstacle {
 		return nil
 	}
 	return stays(MigrationRefused, "its target pod would never start: "+cause).until("Mend what the message names. failback then goes on by itself.")
+}
+
+func missingNetwork(s *snapshot.Snapshot, next *candidate) (cause, unknown string) {
+	if next.w.VMI == nil || s.Parts.Networks.Status == snapshot.NotInstalled {
+		return "", ""
+	}
+	spec := &next.w.VMI.Spec
+	if next.method == state.Restart {
+		spec = &next.w.Template().Spec
+	}
+	for _, name := range snapshot.NetworksOf(next.Namespace, spec) {
+		if why := s.Parts.Networks.Unknown(); why != "" {
+			return "", why
+		}
+		if s.Networks[name] == nil {
+			return "there is no NetworkAttachmentDefinition " + name.String(), ""
+		}
+	}
+	return "", ""
 }

@@ -64,6 +64,7 @@ type Snapshot struct {
 	Volumes         map[string]*corev1.PersistentVolume
 	Quotas          map[Name]*corev1.ResourceQuota
 	PriorityClasses map[string]*schedulingv1.PriorityClass
+	Networks        map[Name]*Network
 	CSINodes        map[string]*storagev1.CSINode
 
 	KubeVirt *virtv1.KubeVirt
@@ -96,6 +97,7 @@ type Parts struct {
 	DaemonSets      Part
 	Quotas          Part
 	PriorityClasses Part
+	Networks        Part
 }
 
 // New returns an empty snapshot with the default settings.
