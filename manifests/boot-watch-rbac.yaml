@@ -32,7 +32,7 @@ rules:
 - {apiGroups: [longhorn.io], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 # The plan.
-- {apiGroups: [""], resources: [namespaces, resourcequotas], verbs: [list]}
+- {apiGroups: [""], resources: [namespaces, resourcequotas, limitranges], verbs: [list]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}

@@ -13,7 +13,7 @@ rules:
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 # The plan.
-- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+- {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}

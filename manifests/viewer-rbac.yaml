@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: failback-viewer
 rules:
-- {apiGroups: [""], resources: [nodes, pods, namespaces, resourcequotas, events], verbs: [list]}
+- {apiGroups: [""], resources: [nodes, pods, namespaces, resourcequotas, limitranges, events], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state, failback-homes], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get]}

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 
+	"vmfailback.io/failback/jobs/decide/launcher"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -10,7 +11,7 @@ import (
 // A podCheck says what would prevent the next pod, by either method, or why that is not known.
 type podCheck func(s *snapshot.Snapshot, next *candidate) (cause, unknown string)
 
-var podChecks = []podCheck{missingNetwork}
+var podChecks = []podCheck{missingNetwork, outOfRange}
 
 func (p *planner) checkPod(next *candidate) (cause, unknown string) {
 	for _, check := range podChecks {
@@ -49,4 +50,8 @@ func missingNetwork(s *snapshot.Snapshot, next *candidate) (cause, unknown strin
 		}
 	}
 	return "", ""
+}
+
+func outOfRange(s *snapshot.Snapshot, next *candidate) (cause, unknown string) {
+	return launcher.OutOfRange(s, next.w.Workload, next.method), s.Parts.LimitRanges.Unknown()
 }

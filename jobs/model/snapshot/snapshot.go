@@ -65,6 +65,7 @@ type Snapshot struct {
 	Quotas          map[Name]*corev1.ResourceQuota
 	PriorityClasses map[string]*schedulingv1.PriorityClass
 	Networks        map[Name]*Network
+	LimitRanges     map[Name]*corev1.LimitRange
 	CSINodes        map[string]*storagev1.CSINode
 
 	KubeVirt *virtv1.KubeVirt
@@ -96,6 +97,7 @@ type Parts struct {
 	// DaemonSets covers those that the setting readyDaemonSets names.
 	DaemonSets      Part
 	Quotas          Part
+	LimitRanges     Part
 	PriorityClasses Part
 	Networks        Part
 }

@@ -23,10 +23,13 @@ var NodeSelectorAnnotations = []string{"scheduler.alpha.kubernetes.io/node-selec
 // DefaultTolerations is the annotation by which a namespace gives all its pods tolerations.
 const DefaultTolerations = "scheduler.alpha.kubernetes.io/defaultTolerations"
 
+// LimitRanger is the annotation that says which of a pod's resources are the defaults of a LimitRange.
+const LimitRanger = "kubernetes.io/limit-ranger"
+
 var judgedAnnotations = append([]string{
 	names.Evict, names.Brakes,
 	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation,
-	virtv1.MemoryOverheadAnnotationBytes,
+	virtv1.MemoryOverheadAnnotationBytes, LimitRanger,
 	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
 }, NodeSelectorAnnotations...)
 
