@@ -12,6 +12,7 @@ import (
 	resourcehelpers "k8s.io/component-helpers/resource"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -108,7 +109,7 @@ func submitted(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) 
 		if method == state.Restart {
 			spec = restartedSpec(s, w)
 		}
-		resize(s, w, spec.Domain, pod.Spec.Containers[0].Resources)
+		resize(s, w, spec, pod.Spec.Containers[0].Resources)
 	}
 	return pod
 }
@@ -148,17 +149,15 @@ func completed(stated corev1.ResourceRequirements) corev1.ResourceRequirements {
 	return c
 }
 
-// resize changes the guest's own container by as much as the next domain differs from the one that it was made for.
-func resize(s *snapshot.Snapshot, w *snapshot.Workload, next virtv1.DomainSpec, compute corev1.ResourceRequirements) {
-	started, developer := asStarted(w.VMI), developerConfiguration(s)
-	for _, domain := range []*virtv1.DomainSpec{started, &next} {
-		domain.Resources.Requests = completed(corev1.ResourceRequirements{Requests: domain.Resources.Requests, Limits: domain.Resources.Limits}).Requests
-	}
-	before, after := demand(started, developer), demand(&next, developer)
+// resize gives the guest's own container the requests and limits that the next spec would.
+func resize(s *snapshot.Snapshot, w *snapshot.Workload, spec *virtv1.VirtualMachineInstanceSpec, compute corev1.ResourceRequirements) {
+	next, before, after := &spec.Domain, fit.RequestsOf(w.Pod), requests(s, w, spec)
+	guest := demand(next, developerConfiguration(s))
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		overhead := max(0, milli(compute.Requests, name)-milli(before, name))
-		request, limit := milli(after, name)+overhead, int64(0)
-		oldLimit, oldStated, stated := milli(compute.Limits, name), milli(started.Resources.Limits, name), milli(next.Resources.Limits, name)
+		request := max(milli(guest, name), milli(compute.Requests, name)+milli(after, name)-milli(before, name))
+		overhead := request - milli(guest, name)
+		oldLimit, oldStated, stated := milli(compute.Limits, name), milli(w.VMI.Spec.Domain.Resources.Limits, name), milli(next.Resources.Limits, name)
+		var limit int64
 		switch {
 		case stated > 0 && oldStated > 0:
 			limit = stated + max(overhead, oldLimit-oldStated)
@@ -167,7 +166,7 @@ func resize(s *snapshot.Snapshot, w *snapshot.Workload, next virtv1.DomainSpec, 
 		case oldLimit > 0 && oldStated == 0: // KubeVirt chose it, and it follows the request.
 			limit = max(request, oldLimit+request-milli(compute.Requests, name))
 		case quotaCounts(s, w.Namespace, "limits."+name): // KubeVirt would choose one.
-			limit = map[corev1.ResourceName]int64{corev1.ResourceCPU: vCPUs(&next) * 1000, corev1.ResourceMemory: 2 * request}[name]
+			limit = map[corev1.ResourceName]int64{corev1.ResourceCPU: vCPUs(next) * 1000, corev1.ResourceMemory: 2 * request}[name]
 		}
 		compute.Requests[name] = *resource.NewMilliQuantity(request, resource.BinarySI)
 		delete(compute.Limits, name)
