@@ -6,7 +6,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [nodes, pods, namespaces, resourcequotas, limitranges, events], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get, list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state, failback-homes], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state, failback-homes, failback-absences], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}

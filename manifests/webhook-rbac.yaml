@@ -30,7 +30,8 @@ rules:
 # The record of homes.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get, list, watch]}
-- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstancereplicasets], verbs: [list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstancereplicasets, kubevirts], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list]}
 # The guard, which also gets VMIs.
 - {apiGroups: [""], resources: [pods], verbs: [get]}
@@ -50,5 +51,6 @@ rules:
 # The record of homes, and who keeps it. RBAC cannot limit a create to a name.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-homes], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-absences], verbs: [get, update]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get, update]}

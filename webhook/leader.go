@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	ctrlelection "sigs.k8s.io/controller-runtime/pkg/leaderelection"
 
+	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 )
 
@@ -24,7 +25,12 @@ func rememberHomes(ctx context.Context, cl *cluster) error {
 	if err != nil {
 		return fmt.Errorf("preparing leader election: %w", err)
 	}
-	for cl.awaitRemembering(ctx, true) {
+	for cl.awaitSettings(ctx, func(config.Settings) bool { return true }) {
+		if !cl.settings.Load().RememberHomes {
+			markOff(ctx, cl.client)
+			cl.awaitSettings(ctx, func(s config.Settings) bool { return s.RememberHomes })
+			continue
+		}
 		on, turnOff := context.WithCancel(ctx)
 		p := followPlacements(on, cl.client)
 		cl.placements.Store(p)
@@ -32,7 +38,7 @@ func rememberHomes(ctx context.Context, cl *cluster) error {
 		leading.Go(func() {
 			wait.UntilWithContext(on, func(ctx context.Context) { lead(ctx, lock, func(ctx context.Context) { keepHomes(ctx, cl, p) }) }, retryPeriod)
 		})
-		cl.awaitRemembering(ctx, false)
+		cl.awaitSettings(ctx, func(s config.Settings) bool { return !s.RememberHomes })
 		cl.placements.Store(nil)
 		turnOff()
 		leading.Wait()
@@ -55,10 +61,10 @@ func lead(ctx context.Context, lock resourcelock.Interface, work func(context.Co
 	})
 }
 
-// awaitRemembering waits until rememberHomes has the given value. It returns false if ctx ends first.
-func (cl *cluster) awaitRemembering(ctx context.Context, wanted bool) bool {
+// awaitSettings waits for good settings that are as wanted. It returns false if ctx ends first.
+func (cl *cluster) awaitSettings(ctx context.Context, wanted func(config.Settings) bool) bool {
 	for ctx.Err() == nil {
-		if settings := cl.settings.Load(); settings != nil && settings.RememberHomes == wanted {
+		if settings := cl.settings.Load(); settings != nil && wanted(*settings) {
 			return true
 		}
 		select {

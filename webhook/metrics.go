@@ -69,7 +69,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	truth := map[bool]float64{true: 1}
 	gauge(settingsValid, truth[!m.cluster.settingsBad.Load()])
 	placements := m.cluster.placements.Load()
-	gauge(homesValid, truth[placements == nil || placements.record.Load().awayFrom != nil])
+	gauge(homesValid, truth[placements == nil || placements.record.Load().headings != nil])
 
 	st := m.cluster.state.Load()
 	timestamp(nextDue, bootWatchDue(m.cluster.settings.Load(), st, m.cluster.cronJob.Load()))

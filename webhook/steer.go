@@ -8,13 +8,14 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"vmfailback.io/failback/jobs/decide/home"
-	"vmfailback.io/failback/jobs/decide/remember"
 	"vmfailback.io/failback/jobs/decide/stamp"
 	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -30,12 +31,12 @@ type launcher struct {
 	} `json:"spec"`
 }
 
-// steerHandler adds a preferred term for home to a new launcher pod. It allows every request, and makes none.
+// steerHandler adds a preferred term for home to a new launcher pod. It allows every request.
 func steerHandler(cl *cluster) http.Handler {
 	return failingOpen(func(ctx context.Context, r admission.Request) admission.Response {
 		response := admission.Allowed("")
 		p, st := cl.steering()
-		if p == nil || len(st.Restarts)+len(p.record.Load().awayFrom) == 0 {
+		if p == nil || len(st.Restarts)+len(p.record.Load().headings) == 0 {
 			return response
 		}
 		var decoded launcher
@@ -44,18 +45,27 @@ func steerHandler(cl *cluster) http.Handler {
 		}
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Affinity: decoded.Spec.Affinity}}
 		pod.Annotations, pod.OwnerReferences = decoded.Metadata.Annotations, decoded.Metadata.OwnerReferences
-		key := p.ownerOf(ctx, pod)
-		steering, awayFrom := remember.Steering{Settings: *cl.settings.Load(), State: st}, p.record.Load().awayFrom[key]
-		if awayFrom != "" {
-			for node := range p.nodes.All {
-				steering.Nodes = append(steering.Nodes, node.Node)
-			}
+		vmi, found := p.vmiOf(ctx, pod)
+		if !found || p.optedOut(vmi.Owner) {
+			return response
 		}
-		if node := steering.Target(pod, key, awayFrom); node != "" && !p.optedOut(key) {
+		steering := home.Steering{Settings: *cl.settings.Load(), State: st, DrainTaint: p.drainTaint(), Nodes: p.nodesByName(), Now: time.Now()}
+		node := steering.Target(pod, vmi, p.record.Load().headings[homes.KeyOf(vmi.Owner)])
+		isMigrating := vmi.Node != ""
+		if node != "" && (!isMigrating || !mayFollowAFailure(ctx, cl.client, vmi)) {
 			response.Patches = []jsonpatch.Operation{addTerm(pod.Spec.Affinity, home.SteeringTerm(node))}
 		}
 		return response
 	})
+}
+
+// mayFollowAFailure makes the only requests of steering, for the rare migration of a VM that could go home.
+func mayFollowAFailure(ctx context.Context, c *kube.Client, vmi home.VMI) bool {
+	const patience = time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	w, err := readMigrations(ctx, c, vmi.Name)
+	return err != nil || home.FollowsAFailure(w)
 }
 
 // steering returns nil unless all that steering depends on is known.
@@ -67,30 +77,24 @@ func (cl *cluster) steering() (*placements, *state.Summary) {
 	return p, st
 }
 
-// ownerOf gives the pod's VMI a moment to arrive in the mirror. It returns "" if that does not.
-func (p *placements) ownerOf(ctx context.Context, pod *corev1.Pod) (key state.Key) {
+// vmiOf gives the pod's VMI a moment to arrive in the mirror.
+func (p *placements) vmiOf(ctx context.Context, pod *corev1.Pod) (vmi home.VMI, found bool) {
 	const every, patience = 10 * time.Millisecond, 300 * time.Millisecond
 	ref := metav1.GetControllerOfNoCopy(pod)
 	if ref == nil {
-		return ""
+		return vmi, false
 	}
 	_ = wait.PollUntilContextTimeout(ctx, every, patience, true, func(context.Context) (bool, error) {
-		vmi, found := p.vmis.Get(ref.UID)
-		key = vmi.Owner
+		vmi, found = p.vmis.Get(ref.UID)
 		return found, nil
 	})
-	return key
+	return vmi, found
 }
 
-func (p *placements) optedOut(key state.Key) bool {
-	for _, owners := range []*kube.Mirror[owner]{&p.vms, &p.sets} {
-		for o := range owners.All {
-			if o.key == key {
-				return o.optedOut
-			}
-		}
-	}
-	return false
+func (p *placements) optedOut(owner types.UID) bool {
+	vm, _ := p.vms.Get(owner)
+	set, _ := p.sets.Get(owner)
+	return vm.optedOut || set.optedOut
 }
 
 // addTerm creates whatever is missing above the term, and touches nothing else.

@@ -24,7 +24,7 @@ func page(t *testing.T, name string) string {
 func TestTheDocsListEveryReason(t *testing.T) {
 	for _, reason := range plan.Reasons() {
 		row := "| `" + string(reason) + "` |"
-		if !reason.MayPass() {
+		if reason.Final() {
 			row = "| `" + string(reason) + "` (final) |"
 		}
 		assert.Contains(t, page(t, "reasons.md"), row)

@@ -34,5 +34,6 @@ type endless struct{}
 func (endless) Read(into []byte) (int, error) { return len(into), nil }
 
 func TestAPipeThatNeverEndsIsRefused(t *testing.T) {
-	assert.ErrorIs(t, readStream(dump.NewReader(), endless{}), dump.ErrTooLarge)
+	_, _, err := dump.ReadFiles([]string{"-"}, false, endless{})
+	assert.ErrorIs(t, err, dump.ErrTooLarge)
 }

@@ -1,19 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/decide/remember"
+	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube"
-	"vmfailback.io/failback/jobs/kube/gather"
-	"vmfailback.io/failback/jobs/kube/store"
-	"vmfailback.io/failback/jobs/model/homes"
-	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 func (a *app) forget() *cobra.Command {
@@ -44,14 +38,9 @@ func (a *app) forget() *cobra.Command {
 }
 
 func (a *app) runForget(ctx context.Context, c *kube.Client, args []string, allNamespaces bool) error {
-	s, err := look(ctx, c, gather.ForStatus)
-	switch {
-	case err != nil:
+	s, err := lookAtHomes(ctx, c)
+	if err != nil {
 		return err
-	case cmp.Or(s.SettingsErr, s.HomesErr) != nil:
-		return exitError{exitProblems, cmp.Or(s.SettingsErr, s.HomesErr)}
-	case !s.Settings.RememberHomes:
-		return errors.New("rememberHomes is off, so there is nothing to forget; `failback set-home` changes a node affinity")
 	}
 	namespace := ""
 	if !allNamespaces {
@@ -59,23 +48,9 @@ func (a *app) runForget(ctx context.Context, c *kube.Client, args []string, allN
 			return err
 		}
 	}
-	places, err := pick(s, namespace, args)
+	places, err := s.Pick(namespace, args)
 	if err != nil {
-		return err
+		return badInput(err)
 	}
-	var forgotten []snapshot.Placement
-	err = store.UpdateHomes(ctx, c, func(record *homes.Record) {
-		forgotten = remember.Forget(record, places)
-	})
-	if err != nil {
-		return err
-	}
-	return render(a.out, outputTable, forgotten, func(t *table) {
-		for _, place := range forgotten {
-			t.line(fmt.Sprintf("%s/%s: its remembered home is now %s", place.Namespace, place.Name, cmp.Or(place.Node, "wherever it starts next")))
-		}
-		if len(forgotten) == 0 {
-			t.line("No remembered home has changed.")
-		}
-	})
+	return a.setHomes(ctx, c, s, home.Forgetting(s, places), false)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,12 +23,16 @@ type history struct {
 
 func (a *app) history() *cobra.Command {
 	var format output
+	var since time.Duration
 	cmd := &cobra.Command{
 		Use:     "history [RUN]",
-		Short:   "List recent runs, or the VMs that one moved and skipped",
-		Example: "  failback history\n  failback history failback-descheduler-x7k2p",
+		Short:   "List recent runs, the VMs that one moved and skipped, or the absences of VMs",
+		Example: "  failback history\n  failback history failback-descheduler-x7k2p\n  failback history --since 12h",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			if cmd.Flags().Changed("since") {
+				return a.showAbsences(cmd.Context(), c, format, since, args)
+			}
 			s, err := look(cmd.Context(), c, gather.Basics)
 			if err != nil {
 				return err
@@ -36,6 +41,7 @@ func (a *app) history() *cobra.Command {
 		}),
 	}
 	format.addTo(cmd)
+	cmd.Flags().DurationVar(&since, "since", 0, "List each absence of a VM within this time, such as 12h")
 	return cmd
 }
 

@@ -98,6 +98,13 @@ func (t *table) line(line string) { _, _ = fmt.Fprintln(t.w, t.fit(line)) }
 // note prints progress and warnings, which stay out of the data.
 func (a *app) note(line string) { _, _ = fmt.Fprintln(a.errOut, text.Printable(line)) }
 
+// warnOf notes a fault that comes after the command has done its work.
+func (a *app) warnOf(err error, consequence string) {
+	if err != nil {
+		a.note("warning: " + consequence + ": " + text.OneLine(err))
+	}
+}
+
 // say prints a result.
 func (a *app) say(line string) error {
 	_, err := fmt.Fprintln(a.out, text.Printable(line))

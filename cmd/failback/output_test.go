@@ -131,7 +131,7 @@ func TestARunByNameFailsUnlessTheVMIsHome(t *testing.T) {
 	named := func(name string) state.Request {
 		return state.Request{Namespace: fixture.Namespace, VMs: []state.Target{{Name: name}}, Selector: "no=match", Node: "b"}
 	}
-	assert.NoError(t, stillAway(s, named("db")))
-	assert.ErrorContains(t, stillAway(s, named("cam")), "NeedsRestart")
-	assert.ErrorContains(t, stillAway(s, named("stopped")), "it is not running")
+	assert.NoError(t, report.StillAway(s, named("db")))
+	assert.ErrorContains(t, report.StillAway(s, named("cam")), "NeedsRestart")
+	assert.ErrorContains(t, report.StillAway(s, named("stopped")), "it is not running")
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/kube/dump"
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -76,7 +79,6 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 		}
 	}
 	now = cmp.Or(now, s.TakenAt, time.Now())
-	returns.CatchUp(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
 	a.warnOfTheSettings(s, request)
 	p := plan.Make(s, now, plan.Options{AssumeReady: f.assumeReady, Request: request})
 	if f.drain == "" {
@@ -88,11 +90,7 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 
 func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*snapshot.Snapshot, error) {
 	if len(f.files) > 0 {
-		s, err := a.readFiles(f.files, f.recursive)
-		if err == nil && s.Problem() != nil {
-			err = badInput(s.Problem())
-		}
-		return s, err
+		return a.readFiles(f)
 	}
 	c, err := a.connect()
 	if err != nil {
@@ -109,6 +107,25 @@ func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*sna
 		err = exitError{exitProblems, s.Problem()}
 	}
 	return s, err
+}
+
+func (a *app) readFiles(f planFlags) (*snapshot.Snapshot, error) {
+	// Without a limit, the garbage of parsing would double what a large file takes.
+	const usualLimit = 500 << 20
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(usualLimit)
+	}
+	s, warnings, err := dump.ReadFiles(f.files, f.recursive, a.in)
+	if err != nil {
+		return nil, badInput(err)
+	}
+	for _, warning := range warnings {
+		a.note("warning: " + warning)
+	}
+	if s.Problem() != nil {
+		return nil, badInput(s.Problem())
+	}
+	return returns.CaughtUp(s), nil
 }
 
 func (a *app) warnOfTheSettings(s *snapshot.Snapshot, request state.Request) {

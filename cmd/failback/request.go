@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/rights"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -67,15 +68,15 @@ func (a *app) addRequestFlags(cmd *cobra.Command, f *requestFlags) {
 func (a *app) request(s *snapshot.Snapshot, f requestFlags, args []string) (state.Request, error) {
 	request := f.Request
 	request.Namespace = a.namespaceFor(args)
-	if _, err := pick(s, request.Namespace, args); err != nil {
-		return request, err
+	if _, err := s.Pick(request.Namespace, args); err != nil {
+		return request, badInput(err)
 	}
 	if _, err := s.NodeNamed(request.Node); request.Node != "" && err != nil {
 		return request, badInput(fmt.Errorf("--node: %w", err))
 	}
 	for _, arg := range args {
-		kind, name, _ := splitTarget(arg) // pick has checked it.
-		request.VMs = append(request.VMs, state.Target{Kind: kind, Name: name})
+		target, _ := state.ParseTarget(arg) // Pick has checked it.
+		request.VMs = append(request.VMs, target)
 	}
 	return request, nil
 }
@@ -95,7 +96,7 @@ func look(ctx context.Context, c *kube.Client, read func(context.Context, *kube.
 	if err == nil {
 		err = s.Parts.Forbidden()
 		if err == nil {
-			return s, nil
+			return returns.CaughtUp(s), nil
 		}
 	} else if !apierrors.IsForbidden(err) {
 		return nil, err

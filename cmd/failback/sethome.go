@@ -5,15 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/affinity"
 	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
@@ -30,8 +36,8 @@ func (a *app) setHome() *cobra.Command {
 		Use:   "set-home ([vm/|vmirs/]NAME... | --all | -l SELECTOR) (--nodes NODE,... | --here | --clear)",
 		Short: "Write the preferred node affinity of VMs and replica sets",
 		Long: `Write the preferred node affinity of VMs and replica sets. Named nodes get the weights 100, 50, 25
-and so on. Required affinity is kept. No VM restarts, though KubeVirt may mark a VM RestartRequired:
-failback reads the template, so the new home holds at once.`,
+and so on. Required affinity is kept. A VM that is then away goes home by the usual rules, and the
+command says how. KubeVirt may mark a VM RestartRequired, but failback reads the template.`,
 		Example: `  failback set-home db -n apps --nodes node-a,node-b
   failback set-home --all -A --here    # every VM is home where it runs now
   failback set-home db -n apps --here --dry-run -o yaml    # a patch for Git`,
@@ -91,7 +97,7 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	if err != nil {
 		return err
 	}
-	failures := 0
+	failures, written := 0, sets.New[affinity.Target]()
 	for _, target := range targets {
 		change, err := writer.Set(ctx, target)
 		if err != nil {
@@ -99,14 +105,29 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, text.OneLine(err)))
 			continue
 		}
+		written.Insert(target)
 		if err := a.showChange(f, target, change); err != nil {
 			return err
 		}
+	}
+	if len(written) > 0 && !f.dryRun {
+		a.warnOf(a.startTheWayHome(ctx, c, written), "no move has been started, so run `failback run`")
 	}
 	if failures > 0 {
 		return fmt.Errorf("%d of %d were left as they were", failures, len(targets))
 	}
 	return nil
+}
+
+func (a *app) startTheWayHome(ctx context.Context, c *kube.Client, written sets.Set[affinity.Target]) error {
+	away, err := a.foretell(ctx, c, func(w *home.Workload) bool {
+		owner := w.Subject()
+		return written.Has(affinity.Target{Kind: owner.Kind, Name: snapshot.Name{Namespace: owner.Namespace, Name: owner.Name}})
+	})
+	if err == nil && len(away) > 0 {
+		_, err = store.Update(ctx, c, func(st *state.State) { returns.OweNewHomes(st, away, time.Now()) })
+	}
+	return err
 }
 
 func (a *app) showChange(f homeFlags, target affinity.Target, change affinity.Change) error {
@@ -142,7 +163,8 @@ func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args
 	}
 	var targets []affinity.Target
 	for _, arg := range args {
-		kind, name, err := splitTarget(arg)
+		target, err := state.ParseTarget(arg)
+		kind, name := target.Kind, target.Name
 		if err != nil {
 			return nil, badInput(err)
 		}
@@ -161,21 +183,4 @@ func (a *app) findTargets(ctx context.Context, c *kube.Client, f homeFlags, args
 		}
 	}
 	return targets, nil
-}
-
-func splitTarget(arg string) (kind, name string, err error) {
-	prefix, name, hasKind := strings.Cut(arg, "/")
-	prefix, _, _ = strings.Cut(strings.ToLower(prefix), ".")
-	switch {
-	case !hasKind && arg != "":
-		return "", arg, nil
-	case name == "":
-	case prefix == "vm", prefix == "vms", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVM):
-		return names.KindVM, name, nil
-	case prefix == "vmirs", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMIRS):
-		return names.KindVMIRS, name, nil
-	case prefix == "vmi", prefix == "vmis", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMI):
-		return names.KindVMI, name, nil
-	}
-	return "", "", fmt.Errorf("%q is not NAME, vm/NAME, vmirs/NAME or vmi/NAME; give the namespace with -n", arg)
 }

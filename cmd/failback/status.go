@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/gather"
@@ -57,21 +55,13 @@ func (a *app) status() *cobra.Command {
 // statusOf returns the status of the VMs that the arguments pick.
 func (a *app) statusOf(s *snapshot.Snapshot, f statusFlags, args []string) (report.Status, error) {
 	namespace := a.namespaceFor(args)
-	places, err := pick(s, namespace, args)
+	places, err := s.Pick(namespace, args)
 	if err != nil {
-		return report.Status{}, err
+		return report.Status{}, badInput(err)
 	}
-	st := report.StatusOf(s, s.TakenAt)
-	st.Unseen = report.CountUnseen(s, places)
-	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool {
-		named := slices.ContainsFunc(places, func(p snapshot.Placement) bool { return p.Name == row.Name })
-		return namespace != "" && row.Namespace != namespace || len(args) > 0 && !named
-	})
+	st := report.StatusOf(s, s.TakenAt).About(s, namespace, places, len(args) > 0)
 	if f.homes {
 		st.Homes = places
-	}
-	for _, place := range places[:len(places)*len(args)] {
-		st.VMs = append(st.VMs, report.StoryOf(s, st.Away, place))
 	}
 	return st, nil
 }

@@ -96,6 +96,12 @@ func drawStory(t *table, story report.Story, s *snapshot.Snapshot) {
 	} else {
 		t.row("Home:", fmt.Sprintf("%s (by %s)", story.Home, story.Source))
 	}
+	if change := story.Change; change.Rule != "" {
+		t.row("Since:", fmt.Sprintf("%s (%s), because %s", text.Time(change.Since), ago(change.Since, s.TakenAt), change.Rule.Because()))
+	}
+	if story.Change.Previous != "" {
+		t.row("Before:", story.Change.Previous)
+	}
 	switch ready, _ := objects.NodeReady(s.Nodes[story.Node]); {
 	case story.Node == "":
 		t.row("Node:", "none: it does not run")

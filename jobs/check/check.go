@@ -4,6 +4,7 @@ package check
 import (
 	"context"
 
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -41,7 +42,7 @@ func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := checker{c, s}
+	k := checker{c, returns.CaughtUp(s)}
 	var results []Result
 	for _, check := range []struct {
 		name string

@@ -22,8 +22,8 @@ import (
 
 // Mirror keeps a few facts about every object of a kind. An informer would hold each whole, at least while it lists.
 type Mirror[T any] struct {
-	// Reduce returns the facts about an object, given those from before, and Changed is called when any have changed.
-	Reduce  func(object client.Object, before T) T
+	// Reduce returns the facts about an object, and Changed is called when any have changed.
+	Reduce  func(client.Object) T
 	Changed func()
 
 	mu    sync.RWMutex
@@ -78,8 +78,7 @@ func (m *Mirror[T]) list(ctx context.Context, c *Client, empty client.ObjectList
 	pages.PageBufferSize = 0
 	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 		object := item.(client.Object)
-		before, _ := m.Get(object.GetUID())
-		items[object.GetUID()] = m.Reduce(object, before)
+		items[object.GetUID()] = m.Reduce(object)
 		return nil
 	})
 	if err != nil {
@@ -122,7 +121,7 @@ func (m *Mirror[T]) update(object client.Object, deleted bool) (changed bool) {
 		return true
 	}
 	before := m.items[object.GetUID()]
-	after := m.Reduce(object, before)
+	after := m.Reduce(object)
 	m.items[object.GetUID()] = after
 	return !reflect.DeepEqual(before, after)
 }

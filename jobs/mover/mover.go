@@ -16,6 +16,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/moves"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/apply"
 	"vmfailback.io/failback/jobs/kube/gather"
@@ -138,6 +139,7 @@ func (l *loop) preview(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s = returns.CaughtUp(s)
 	p := plan.Make(s, time.Now(), moves.Options(s, l.Trigger, l.Request))
 	logs := p.Logs()
 	for _, move := range p.Moves {

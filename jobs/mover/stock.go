@@ -14,6 +14,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/moves"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/kube/store"
@@ -83,7 +84,7 @@ func (r *Restraint) judge(ctx context.Context, c *kube.Client, options Options, 
 }
 
 func plannedEviction(s *snapshot.Snapshot, options Options, pod *corev1.Pod) (plan.Move, error) {
-	p := plan.Eviction(s, time.Now(), snapshot.VMIOf(pod))
+	p := plan.Eviction(returns.CaughtUp(s), time.Now(), snapshot.VMIOf(pod))
 	switch {
 	case s.Problem() != nil:
 		return plan.Move{}, s.Problem()

@@ -17,6 +17,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
@@ -112,9 +113,10 @@ func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMa
 		return err == nil && len(record.VMs) == c.vms, err
 	})
 	first, _, _ := c.place(0)
-	_, opened := store.Update(ctx, c.Failback, func(st *state.State) { st.Nodes[first] = &state.Node{Opened: true} })
-	drained := store.UpdateHomes(ctx, c.Failback, func(record *homes.Record) {
-		record.VMs[homes.KeyOf(homes.OwnerOf(vmi))] = homes.VM{Home: first, Away: &homes.Absence{Cause: homes.Drained, Node: vmi.Status.NodeName}}
+	_, opened := store.Update(ctx, c.Failback, func(st *state.State) { st.Nodes[first] = &state.Node{} })
+	drained := store.UpdateHomes(ctx, c.Failback, func(record *homes.Record) bool {
+		record.VMs[homes.KeyOf(homes.OwnerOf(vmi))] = homes.VM{Stay: homes.Stay{Home: first, Away: &homes.Absence{Cause: health.Drained, Node: vmi.Status.NodeName}}}
+		return true
 	})
 	return vmi, errors.Join(c.Client.Update(ctx, hooks), recorded, opened, drained, lab.Until(ctx, "a pod is steered", func() (bool, error) {
 		pod := fixture.Launcher(vmi)

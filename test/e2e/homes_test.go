@@ -82,6 +82,21 @@ func (s *site) untilRecorded(vms int) {
 	})
 }
 
+// migrate is a person's migration. With no node, the scheduler picks one.
+func (s *site) migrate(vm, node string, annotations ...string) {
+	s.t.Helper()
+	m, from := fixture.Migration("", vm), s.places()[vm]
+	m.GenerateName = vm + "-"
+	if node != "" {
+		m.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: node}
+	}
+	for _, key := range annotations {
+		metav1.SetMetaDataAnnotation(&m.ObjectMeta, key, "")
+	}
+	s.until("the migration is accepted", func() bool { return s.Client.Create(s.ctx, m) == nil })
+	s.until(vm+" has left "+from, func() bool { return s.field("vmim/"+m.Name, ".status.phase") == "Succeeded" })
+}
+
 func (s *site) drain(node string) { s.must(s.Drain(s.ctx, node)) }
 
 func (s *site) specs() string {
@@ -146,16 +161,8 @@ func TestAHomeDiesWithTheLeader(t *testing.T) {
 func TestAMoveOffAHealthyHomeChangesIt(t *testing.T) {
 	s := newRememberingSite(t)
 	s.startOn("a", plain("moved"), plain("balanced"), plain("aimed"), plain("forgotten"), plain("returns"))
-	migrate := func(vm, node string) {
-		m := fixture.Migration(vm+"-to-"+node, vm)
-		if node != "" {
-			m.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: node}
-		}
-		m.Name = strings.TrimSuffix(m.Name, "-")
-		s.until("the migration is accepted", func() bool { return s.Client.Create(s.ctx, m) == nil })
-	}
 	s.onlyOn("b", func() {
-		migrate("moved", "")
+		s.migrate("moved", "")
 		launcher := slices.IndexFunc(s.pods(), func(pod corev1.Pod) bool { return pod.Labels["app"] == "balanced" })
 		assert.True(t, apierrors.IsTooManyRequests(s.Client.SubResource("eviction").Create(s.ctx, &s.pods()[launcher], &policyv1.Eviction{})))
 		s.until("b is their home", func() bool { return s.homes()["moved"] == "b" && s.homes()["balanced"] == "b" })
@@ -166,13 +173,15 @@ func TestAMoveOffAHealthyHomeChangesIt(t *testing.T) {
 	s.must(os.WriteFile(file, []byte(s.cli("snapshot")), 0o600))
 	assert.Equal(t, 3, strings.Count(s.cli("plan", "-f", file, "--assume-ready", "a"), " migrate "))
 
-	migrate("aimed", "c")
+	s.migrate("aimed", "c")
+	s.set("migrationCooldown", "1s")
 	assert.Contains(t, s.cli("forget", "forgotten", "-n", fixture.Namespace), "is now b")
-	s.until("c is its home", func() bool { return s.homes()["aimed"] == "c" })
 	s.reboot("a")
 	s.kubectl("uncordon", "a")
 	s.cli("wait", "--timeout=3m")
-	assert.Equal(t, lab.Places{"moved": "b", "balanced": "b", "aimed": "c", "forgotten": "b", "returns": "a"}, s.places())
+	assert.Equal(t, lab.Places{"moved": "b", "balanced": "b", "aimed": "a", "forgotten": "b", "returns": "a"}, s.places())
+	assert.Regexp(t, `(?s)Since: .*migrated there.*Before: +a`, s.cli("status", "moved", "-n", fixture.Namespace))
+	s.until("the change has its event", func() bool { return slices.Contains(s.events("moved"), "HomeChanged") })
 	assert.Equal(t, 2, s.exec("failback", "status", "-n", "typo").code)
 }
 
@@ -268,16 +277,12 @@ func TestTheRecordFromAnUpgradeToItsLoss(t *testing.T) {
 	assert.Empty(t, stored().ResourceVersion, "rememberHomes is off")
 	assert.Contains(t, s.cli("status"), "VMs with no home, which are never moved: 1.")
 
-	old, err := store.Fetch(s.ctx, s.Failback)
-	s.must(err)
-	fixture.RewriteAsRelease1(old)
-	s.must(s.Client.Update(s.ctx, old))
 	s.kubectl("apply", "-k", lab.DefaultOverlay)
 	s.untilRecorded(2)
 	s.serve()
 	require.Empty(t, s.disturbed(), "an upgrade moves nothing")
 
-	s.must(s.Merge(s.ctx, stored(), `{"data":{"version":"2"}}`))
+	s.must(s.Merge(s.ctx, stored(), `{"data":{"version":"3"}}`))
 	newer := stored()
 	s.until("the webhook knows", func() bool { return strings.Contains(s.metrics(), "failback_homes_valid 0") })
 	status := s.exec("failback", "status")

@@ -167,12 +167,13 @@ func (s *site) serve() {
 	s.until("no Job is running", func() bool { return !objects.JobActive(s.job()) })
 }
 
-// serveAll ticks until no return is pending.
+// serveAll ticks until no return is pending, but for those that wait for someone's decision.
 func (s *site) serveAll() {
 	s.t.Helper()
 	s.until("no return is pending", func() bool {
 		s.serve()
-		return !s.pending("a") && !s.pending("b") && !s.pending("c")
+		st := s.state()
+		return !slices.ContainsFunc([]string{"a", "b", "c"}, func(node string) bool { return st.Node(node).Pending != nil && !st.Node(node).Pending.Parked })
 	})
 }
 

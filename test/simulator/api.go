@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"vmfailback.io/failback/jobs/decide/action"
-	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -24,13 +23,12 @@ func (s *simulation) perform(p *process, next action.Action) error {
 		p.seen.State = s.stored
 	case action.ReadBasics:
 		read := s.basics
-		if len(s.stored.Watched()) > 0 {
+		if len(s.stored.Watched())+len(s.stored.Parked.Families) > 0 {
 			read = s.whole
 		}
 		p.seen.Cluster, p.seen.State = read(), s.stored
 	case action.ReadCluster, action.Recheck:
 		p.seen.Cluster, p.seen.State = s.whole(), s.stored
-		returns.CatchUp(p.seen.Cluster, s.now)
 	case action.ReadMoves:
 		p.seen.Moves, p.seen.State = s.whole(), s.stored
 	case action.AskFilters:
@@ -78,6 +76,7 @@ func (s *simulation) save(p *process, changed *state.State) error {
 		return apierrors.NewConflict(corev1.Resource("configmaps"), names.State, errors.New("it has been changed"))
 	}
 	s.checkSave(changed)
+	s.judge.observedAt = changed.ObservedAt
 	s.store(changed.Clone())
 	p.seen.State = s.stored
 	return nil
@@ -87,7 +86,7 @@ func (s *simulation) store(st *state.State) {
 	st.Origin = st.Origin.DeepCopy()
 	st.Origin.ResourceVersion = s.name("")
 	if s.random.IntN(50) == 0 { // Compressing on every write would take most of a simulation's time.
-		st = s.throughTheCodec(st, func(*corev1.ConfigMap) {})
+		st = s.throughTheCodec(st)
 	}
 	if !reflect.DeepEqual(st.Brakes, s.stored.Brakes) || len(st.InFlight) != len(s.stored.InFlight) {
 		s.changes++
@@ -95,10 +94,9 @@ func (s *simulation) store(st *state.State) {
 	s.stored = st
 }
 
-func (s *simulation) throughTheCodec(st *state.State, edit func(*corev1.ConfigMap)) *state.State {
+func (s *simulation) throughTheCodec(st *state.State) *state.State {
 	cm := st.Origin.DeepCopy()
 	encodeErr := st.Encode(cm)
-	edit(cm)
 	decoded, err := state.Decode(cm)
 	if err := errors.Join(encodeErr, err); err != nil {
 		s.fail("the state does not survive its codec: %v", err)

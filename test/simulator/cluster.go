@@ -15,7 +15,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/decide/remember"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
@@ -41,8 +40,6 @@ type cluster struct {
 	job        *job
 	homes      *homes.Record
 	webhook    webhook
-	// handMove is an operator's migration, until the record has its result.
-	handMove *migration
 	// While they are set, admission refuses launcher pods, evictions get a 429, and migrations hang.
 	podsRefused, evictionsRefused, migrationsHang bool
 	// migrationsStall keeps new migrations in PreparingTarget until KubeVirt gives up on them.
@@ -61,6 +58,9 @@ type node struct {
 	uid                types.UID
 	boots              int
 	up, cordoned, held bool
+	// tainted is KubeVirt's drain taint, and troubledAt when it was last not well.
+	tainted    bool
+	troubledAt time.Time
 	// readyChangedAt is when it last went down or came up, and bootedAt when it last booted.
 	readyChangedAt, bootedAt time.Time
 	// filled is how much of its memory other pods take.
@@ -86,8 +86,8 @@ type guest struct {
 	optedOut, stopped, neverReady    bool
 	bootTime, shutdownTime, copyTime time.Duration
 	instances                        []*instance
-	// leftUnseen is the first instance to run off its home, for as long as the record does not say that it is away.
-	leftUnseen *instance
+	intent                           *intent
+	hasOptedOut                      bool
 }
 
 // instance is a VMI with its launcher pod.
@@ -96,6 +96,8 @@ type instance struct {
 	vmi   *virtv1.VirtualMachineInstance
 	pod   *corev1.Pod
 	size  int64
+	// hops counts its migrations.
+	hops int64
 	// node is nil until it is scheduled.
 	node *node
 	// readyAt is set once it runs, and goneAt once its pod is terminating.
@@ -111,8 +113,6 @@ type migration struct {
 	object   *virtv1.VirtualMachineInstanceMigration
 	instance *instance
 	target   *node
-	// source is set only for an operator's migration.
-	source *node
 	// endsAt is set once its target pod has been scheduled, and abortsAt once it has been deleted.
 	endsAt, abortsAt time.Time
 	// stalledUntil is set if it stalls. from is the node that it leaves, where its source pod runs until sourceEndsAt.
@@ -124,7 +124,7 @@ type migration struct {
 
 func newCluster(random *rand.Rand) *cluster {
 	c := &cluster{now: fixture.Noon, stored: state.New(), homes: homes.New()}
-	c.webhook = webhook{nodes: map[string]remember.Node{}, record: homes.New()}
+	c.webhook = webhook{record: homes.New()}
 	remembers := random.IntN(5) < 2
 	c.stored.Origin = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.State, ResourceVersion: "0"}}
 	nodeNames := []string{"a", "b", "c", "d"}[:3+random.IntN(2)]

@@ -11,8 +11,8 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/stamp"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/state"
-	"vmfailback.io/failback/test/fixture"
 )
 
 // fault starts something, and returns what ends it, or nil.
@@ -43,12 +43,13 @@ var faults = []fault{
 	{"failback run", (*simulation).runByHand},
 	{"racing run", (*simulation).race},
 	{"failback resume", (*simulation).resume},
-	{"release 1 writes", (*simulation).writeAsRelease1},
 	{"foreign descheduler", (*simulation).descheduleBlindly},
 	{"new leader", (*simulation).changeLeader},
 	{"lost watch", (*simulation).loseAWatch}, {"lost watch", (*simulation).loseAWatch},
 	{"webhook down", (*simulation).stopWebhook},
 	{"migration by hand", (*simulation).migrateByHand}, {"migration by hand", (*simulation).migrateByHand},
+	{"workload update", (*simulation).updateWorkload},
+	{"failback rehome", (*simulation).rehome},
 }
 
 func (s *simulation) injectFault() {
@@ -102,7 +103,7 @@ func (s *simulation) someNode() *node {
 
 func (s *simulation) powerCut() func() {
 	n := s.someNode()
-	if !n.up || s.shielded(n) {
+	if !n.up {
 		return nil
 	}
 	n.up, n.readyChangedAt = false, s.now
@@ -117,7 +118,7 @@ func (s *simulation) boot(n *node) {
 	if record := s.stored.Nodes[n.name]; record == nil || record.BootID == strconv.Itoa(n.boots) || n.readyChangedAt.Equal(s.now) {
 		n.bootedAt = s.now
 	}
-	n.boots++
+	n.boots, n.troubledAt = n.boots+1, s.now
 	s.displace(n)
 	s.noteReturn(n, config.Boot)
 }
@@ -139,7 +140,7 @@ func (s *simulation) displace(n *node) {
 }
 
 func (s *simulation) quickReboot() func() {
-	if n := s.someNode(); n.up && !s.shielded(n) {
+	if n := s.someNode(); n.up {
 		s.boot(n)
 	}
 	return nil
@@ -147,8 +148,8 @@ func (s *simulation) quickReboot() func() {
 
 func (s *simulation) remakeNode() func() {
 	n := s.someNode()
-	if record := s.stored.Nodes[n.name]; n.up && record != nil && record.UID == n.uid && !s.parsed.RememberHomes {
-		n.uid = types.UID(s.name("node-"))
+	if record := s.stored.Nodes[n.name]; n.up && record != nil && record.UID == n.uid {
+		n.uid, n.troubledAt = types.UID(s.name("node-")), s.now
 		s.displace(n)
 		s.noteReturn(n, config.Boot)
 	}
@@ -157,15 +158,16 @@ func (s *simulation) remakeNode() func() {
 
 func (s *simulation) drain() func() {
 	n := s.someNode()
-	if n.cordoned || s.shielded(n) {
+	if n.cordoned || n.tainted {
 		return nil
 	}
-	n.cordoned = true
+	n.cordoned = s.random.IntN(3) > 0
+	n.tainted, n.troubledAt = !n.cordoned, s.now
 	for i := range s.instances() {
 		if i.node != n || s.migrating(i) {
 			continue
 		}
-		refuge := slices.IndexFunc(s.nodes, func(other *node) bool { return other.up && !other.cordoned && s.hasRoom(other, i.size) })
+		refuge := slices.IndexFunc(s.nodes, func(other *node) bool { return other.isWell() && s.hasRoom(other, i.size) })
 		if i.guest.migrates && refuge >= 0 {
 			s.migrate(i, s.nodes[refuge], s.name("evacuation-"), nil)
 			s.migrations[len(s.migrations)-1].object.Annotations = labels.Set{virtv1.EvacuationMigrationAnnotation: n.name}
@@ -178,7 +180,7 @@ func (s *simulation) drain() func() {
 
 // uncordon waits until the cordon is on record: one that begins and ends between two ticks leaves no trace.
 func (s *simulation) uncordon(n *node) {
-	if record := s.stored.Nodes[n.name]; record == nil || !record.Cordoned {
+	if record := s.stored.Nodes[n.name]; record == nil || !record.Latest(health.Drained).Lasts() && !record.Latest(health.Tainted).Lasts() {
 		s.judge.faults++
 		s.after(time.Minute, func() {
 			s.judge.faults--
@@ -189,7 +191,7 @@ func (s *simulation) uncordon(n *node) {
 	if n.up && s.random.IntN(2) == 0 {
 		s.boot(n)
 	}
-	n.cordoned = false
+	n.cordoned, n.tainted, n.troubledAt = false, false, s.now
 	s.changes++
 	s.noteReturn(n, config.Uncordon)
 }
@@ -205,9 +207,6 @@ func (s *simulation) fillNode() func() {
 
 func (s *simulation) stopGuest() func() {
 	g := pick(s.random, s.guests...)
-	if g.remembered {
-		return nil // Whether its home then changes depends on what the leader happens to see.
-	}
 	for _, i := range g.instances {
 		s.shutDown(i)
 	}
@@ -255,15 +254,6 @@ func (s *simulation) resume() func() {
 	}
 	st.Down, st.Probation = nil, nil
 	s.store(st)
-	return nil
-}
-
-// writeAsRelease1 drops the fields that release 1 does not know.
-func (s *simulation) writeAsRelease1() func() {
-	if s.parsed.RememberHomes || slices.ContainsFunc(s.nodes, func(n *node) bool { return s.stored.Nodes[n.name] == nil || s.stored.Nodes[n.name].UID != n.uid }) {
-		return nil // Release 1 would miss a Node that was made again, and does not run with rememberHomes.
-	}
-	s.store(s.throughTheCodec(s.stored.Clone(), fixture.RewriteAsRelease1))
 	return nil
 }
 

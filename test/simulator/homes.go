@@ -1,236 +1,165 @@
 package simulator
 
 import (
-	"maps"
-	"reflect"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/decide/remember"
+	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/model/homes"
-	"vmfailback.io/failback/jobs/model/state"
+	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
-// webhook is the leading replica: its watches, which may be lost for a while, and its copy of the record.
-type webhook struct {
-	nodes  map[string]remember.Node
-	vmis   []remember.VMI
-	record *homes.Record
-	// unwritten says that a write is due.
-	unwritten           bool
-	nodesLost, vmisLost bool
-	// downSince is zero while some replica runs.
-	downSince time.Time
+// This file keeps each remembered home by what the simulated people meant, and holds the record to that: promise 6.
+
+// intent is a person's migration off a well home, from when it is asked for until a replica of the webhook has seen it end.
+type intent struct {
+	*migration
+	from *node
+	// obscured says that something has happened since which hides what was meant. The home may then stay.
+	obscured bool
 }
 
-func cloneRecord(record *homes.Record) *homes.Record {
-	return &homes.Record{Nodes: maps.Clone(record.Nodes), VMs: maps.Clone(record.VMs)}
+// migrateByHand moves any guest to any node. Only off a well home does that mean a new home.
+func (s *simulation) migrateByHand() func() {
+	m := s.migrateSomeGuest("by-hand-")
+	if m == nil {
+		return nil
+	}
+	g, from := m.instance.guest, m.instance.node
+	if g.rank(from) > 0 && from.isWell() {
+		// A trouble that has only just ended may be dated too late by whoever looks every few minutes.
+		g.intent = &intent{migration: m, from: from, obscured: s.judge.sightedAt.Before(from.troubledAt) || s.judge.observedAt.Before(from.troubledAt) ||
+			s.now.Sub(from.troubledAt) < doubtAfterTrouble}
+	}
+	return nil
 }
 
-func (g *guest) key() state.Key { return homes.KeyOf(g.owner.GetUID()) }
+const doubtAfterTrouble = 12 * time.Minute
 
-func (i *instance) facts() remember.VMI {
-	facts := remember.VMIOf(i.vmi)
-	facts.Node = ""
-	if i.node != nil {
-		facts.Node = i.node.name
+// updateWorkload is one of KubeVirt's own migrations, which means nothing.
+func (s *simulation) updateWorkload() func() {
+	if m := s.migrateSomeGuest("update-"); m != nil {
+		m.object.Annotations = labels.Set{virtv1.WorkloadUpdateMigrationAnnotation: ""}
 	}
-	return facts
+	return nil
 }
 
-// keepHomes is one pass of the leader.
-func (s *simulation) keepHomes() {
-	s.after(between(s.random, time.Second, 30*time.Second), s.keepHomes)
-	w := &s.webhook
-	if !w.downSince.IsZero() || s.now.Before(s.outageUntil) {
-		return
+func (s *simulation) migrateSomeGuest(prefix string) *migration {
+	g, to := pick(s.random, s.guests...), pick(s.random, s.nodes...)
+	if !g.remembered || !g.migrates || len(g.instances) != 1 || g.intent != nil {
+		return nil
 	}
-	view := s.watch()
-	verdict := remember.Judge(w.record, view, s.now)
-	if len(verdict.Doubts) > 0 {
-		s.answer(verdict.Doubts, &view)
-		verdict = remember.Judge(w.record, view, s.now)
+	i := g.instances[0]
+	if i.node == nil || i.node == to || s.migrating(i) || i.terminating() {
+		return nil
 	}
-	verdict.Apply(w.record)
-	w.unwritten = w.unwritten || verdict.Write
-	switch {
-	case !w.unwritten:
-	case s.chance(0.1):
-		s.changeLeader() // It died before its write.
-	default:
-		s.storeHomes(cloneRecord(w.record))
-		w.unwritten = false
-	}
+	s.migrate(i, to, s.name(prefix), nil)
+	return s.migrations[len(s.migrations)-1]
 }
 
-func (s *simulation) watch() remember.View {
-	w := &s.webhook
-	if !w.vmisLost {
-		w.vmis = w.vmis[:0]
-		for i := range s.instances() {
-			w.vmis = append(w.vmis, i.facts())
-		}
-	}
-	view := remember.View{Nodes: map[string]remember.Node{}, VMIs: map[state.Key]remember.VMI{}, Owners: sets.New[state.Key]()}
+func (n *node) isWell() bool { return n.up && !n.cordoned && !n.tainted }
+
+// noteIntents runs before every step.
+func (s *simulation) noteIntents() {
 	for _, n := range s.nodes {
-		if !w.nodesLost {
-			w.nodes[n.name] = w.nodes[n.name].Updated(n.render(), s.now)
+		if !n.isWell() {
+			n.troubledAt = s.now
 		}
-		view.Nodes[n.name] = w.nodes[n.name].WithRecord(s.stored.Nodes[n.name], s.now)
 	}
 	for _, g := range s.guests {
-		if g.replicas == 1 {
-			view.Owners.Insert(g.key())
+		if in := g.intent; in != nil {
+			troubled := !in.from.troubledAt.Before(in.object.CreationTimestamp.Time)
+			in.obscured = in.obscured || troubled || !slices.Contains(g.instances, in.instance) || in.done() && in.instance.node != in.target
 		}
-	}
-	for _, vmi := range w.vmis {
-		if view.Owners.Has(vmi.Owner) {
-			view.Offer(vmi)
-		}
-	}
-	return view
-}
-
-func (s *simulation) answer(doubts []remember.Doubt, view *remember.View) {
-	view.Arrivals = map[state.Key]remember.Arrival{}
-	for _, doubt := range doubts {
-		for i := range s.instances() {
-			if i.vmi.Name != doubt.VMI.Name.Name {
-				continue
-			}
-			var migrations []*virtv1.VirtualMachineInstanceMigration
-			for _, m := range s.migrations {
-				if m.instance == i {
-					migrations = append(migrations, m.object)
-				}
-			}
-			view.Arrivals[doubt.VMI.Owner] = remember.ArrivalOf(s.renderVMI(i), migrations)
-		}
-		view.Nodes[doubt.Home] = view.Nodes[doubt.Home].Updated(s.node(doubt.Home).render(), s.now)
 	}
 }
 
-// storeHomes holds the record to the truth: no home is lost, and none is invented.
-func (s *simulation) storeHomes(record *homes.Record) {
+func (in *intent) done() bool { return in.object.Status.Phase == virtv1.MigrationSucceeded }
+
+// noteAWitness settles the intents that a replica has now had its chance to see.
+func (s *simulation) noteAWitness() {
+	s.judge.sightedAt = s.now
+	for _, g := range s.guests {
+		in := g.intent
+		if in == nil || !in.object.IsFinal() && slices.Contains(s.migrations, in.migration) {
+			continue
+		}
+		if in.done() && !in.obscured && g.homes[0] != in.target.name {
+			s.fail("%s was migrated off its well home to %s, and the record has not followed", g.Name, in.target.name)
+		}
+		g.intent = nil
+	}
+}
+
+// storeHomes holds every write to the truth: no home is lost, none is invented, and each change is told.
+func (s *simulation) storeHomes(record *homes.Record, events []objects.Event) {
 	s.logf("the record of homes is written")
 	for _, g := range s.guests {
 		vm, before := record.VMs[g.key()], s.homes.VMs[g.key()]
-		changedWrongly := g.remembered && len(g.homes) > 0 && vm.Home != g.homes[0] && vm.Home != before.Home
-		if changedWrongly && s.leftNoTrace(g) {
-			g.homes, g.leftUnseen = []string{vm.Home}, nil
-		} else if changedWrongly {
-			s.fail("the home of %s is %s, but the record says %s", g.Name, g.homes[0], vm.Home)
-		}
 		if vm.Away != nil && before.Away == nil {
 			s.tally["left "+string(vm.Away.Cause)]++
 		}
+		if in := g.intent; in != nil && in.done() && vm.Home == in.target.name {
+			g.homes = []string{in.target.name}
+			s.tally["home changed by hand"]++
+		}
+		isAboutIt := func(e objects.Event) bool { return e.About.Name == g.Name }
+		if before.Home != "" && vm.Home != before.Home && !slices.ContainsFunc(events, isAboutIt) {
+			s.fail("the home of %s has changed with no event", g.Name)
+		}
 	}
 	for _, n := range s.nodes {
-		if record.Nodes[n.name].DrainedAt.After(s.homes.Nodes[n.name].DrainedAt) {
-			s.judge.returns[n]++ // News of a drain that comes late is served as one more return.
+		for _, p := range record.Nodes[n.name].Troubles {
+			if p.Cause.IsDrain() && p.From.After(s.homes.Nodes[n.name].Latest(p.Cause).From) {
+				s.judge.returns[n]++ // News of a drain that comes late is served as one more return.
+			}
 		}
 	}
 	s.homes = record
 	s.changes++
 }
 
-func (s *simulation) noteUnseenLeave(g *guest) {
-	for _, i := range g.instances {
-		switch {
-		case i.node == nil:
-		case g.rank(i.node) > 0, s.homes.VMs[g.key()].Away != nil:
-			g.leftUnseen = nil
-		case g.leftUnseen == nil:
-			g.leftUnseen = i
+// checkHomes is promise 6.
+func (s *simulation) checkHomes() {
+	for _, g := range s.guests {
+		recorded := s.homes.VMs[g.key()].Home
+		if g.remembered && len(g.homes) > 0 && recorded != "" && recorded != g.homes[0] {
+			s.fail("the home of %s is %s, but the record says %s", g.Name, g.homes[0], recorded)
 		}
 	}
 }
 
-// leftNoTrace is the limit that docs/homes.md states: a drained guest was restarted once more before any replica
-// had recorded its absence, and its home shows nothing of the drain.
-func (s *simulation) leftNoTrace(g *guest) bool {
-	restartedAgain := g.leftUnseen != nil && !slices.Contains(g.instances, g.leftUnseen)
-	return restartedAgain && s.homes.Nodes[g.homes[0]].Trouble(s.node(g.homes[0]).render()) == ""
-}
-
-func (s *simulation) changeLeader() func() {
-	s.webhook.record, s.webhook.unwritten = cloneRecord(s.homes), false
-	return nil
-}
-
-func (s *simulation) stopWebhook() func() {
-	if !s.webhook.downSince.IsZero() {
-		return nil
-	}
-	s.webhook.downSince = s.now
-	return func() {
-		s.webhook = webhook{nodes: map[string]remember.Node{}, record: cloneRecord(s.homes)}
-	}
-}
-
-func (s *simulation) loseAWatch() func() {
-	w := &s.webhook
-	if len(w.nodes) == 0 {
-		return nil // A replica judges nothing before its first lists.
-	}
-	return raise(pick(s.random, &w.nodesLost, &w.vmisLost))
-}
-
-// steeredTo returns the node that the webhook would have a new pod prefer, or "".
-func (c *cluster) steeredTo(i *instance) string {
-	vm := c.homes.VMs[i.guest.key()]
-	if !c.parsed.RememberHomes || !c.webhook.downSince.IsZero() {
-		return ""
-	}
-	steering := remember.Steering{Settings: c.parsed, State: c.stored.Summary()}
-	for _, n := range c.nodes {
-		steering.Nodes = append(steering.Nodes, n.render())
-	}
-	if vm.Away == nil {
-		vm.Home = ""
-	}
-	return steering.Target(i.pod, i.guest.key(), vm.Home)
-}
-
-// migrateByHand moves a VM off a healthy home, which makes the new node its home. No fault touches either node
-// until the record has had a chance to see that: nothing could tell such a move from a failover otherwise.
-func (s *simulation) migrateByHand() func() {
-	g, to := pick(s.random, s.guests...), pick(s.random, s.nodes...)
-	if !g.remembered || !g.migrates || len(g.instances) != 1 || s.handMove != nil {
-		return nil
-	}
-	i, vm := g.instances[0], s.homes.VMs[g.key()]
-	if g.rank(i.node) == 0 || vm.Away != nil || i.node == to || s.migrating(i) || i.terminating() || !s.knownToBeWell(i.node) || !s.knownToBeWell(to) {
-		return nil
-	}
-	s.migrate(i, to, s.name("by-hand-"), nil)
-	s.handMove = s.migrations[len(s.migrations)-1]
-	s.handMove.source = i.node
-	return nil
-}
-
-func (s *simulation) knownToBeWell(n *node) bool {
-	now := n.render()
-	return s.homes.Nodes[n.name].Trouble(now) == "" && s.webhook.record.Nodes[n.name].Trouble(now) == "" && reflect.DeepEqual(s.webhook.nodes[n.name].Node, now)
-}
-
-func (s *simulation) shielded(n *node) bool {
-	m := s.handMove
-	if m != nil && m.object.IsFinal() && s.homes.VMs[m.instance.guest.key()].Home == m.instance.guest.homes[0] {
-		s.handMove, m = nil, nil
-	}
-	return m != nil && (m.source == n || m.target == n)
-}
-
-// unrecorded names a guest whose home the record has wrong, or returns "".
+// unrecorded names a guest whose home the record lacks, or returns "".
 func (s *simulation) unrecorded() string {
 	for _, g := range s.guests {
-		if g.remembered && len(g.homes) > 0 && s.homes.VMs[g.key()].Home != g.homes[0] {
+		if g.remembered && len(g.homes) > 0 && (s.homes.VMs[g.key()].Home == "" || g.intent != nil) {
 			return "the record does not have the home of " + g.Name
 		}
 	}
 	return ""
+}
+
+// rehome is an operator's command.
+func (s *simulation) rehome() func() {
+	g, to := pick(s.random, s.guests...), pick(s.random, s.nodes...)
+	if !g.remembered || len(g.homes) == 0 || g.intent != nil || len(s.stored.InFlight) > 0 {
+		return nil
+	}
+	view := s.whole()
+	view.Placements = home.Placements(view)
+	places := slices.DeleteFunc(slices.Clone(view.Placements), func(p snapshot.Placement) bool { return p.Owner.Name != g.Name })
+	orders, err := home.Rehoming(view, places, "", "", to.name)
+	record := cloneRecord(s.homes)
+	if err != nil || len(orders.Apply(record, s.now)) == 0 {
+		return nil
+	}
+	g.homes, s.homes = []string{to.name}, record
+	delete(s.judge.detours, g)
+	s.changes++
+	s.webhook.record, s.webhook.unwritten = cloneRecord(record), false
+	return nil
 }

@@ -112,7 +112,7 @@ func (c *cluster) schedule(i *instance) {
 	}
 	for _, n := range c.nodes {
 		better := i.node == nil || score(n) > score(i.node)
-		if better && n.up && !n.cordoned && c.hasRoom(n, i.size) {
+		if better && n.isWell() && c.hasRoom(n, i.size) {
 			i.node = n
 			c.changes++
 		}
@@ -132,7 +132,7 @@ func (c *cluster) reconcileMigration(m *migration) {
 		m.object.Status.Conditions = []virtv1.VirtualMachineInstanceMigrationCondition{{Type: virtv1.VirtualMachineInstanceMigrationRejectedByResourceQuota, Status: corev1.ConditionTrue}}
 	}
 	getsItsPod := pending && healthy && !overQuota && !c.podsRefused && c.extraPods(m.instance) == 0
-	starts := getsItsPod && !m.target.cordoned && c.hasRoom(m.target, m.instance.size)
+	starts := getsItsPod && m.target.isWell() && c.hasRoom(m.target, m.instance.size)
 	switch {
 	case m.instance.terminating(), m.endsAt.IsZero() && c.now.Sub(m.object.CreationTimestamp.Time) >= unschedulableFor:
 		c.endMigration(m, virtv1.MigrationFailed)
@@ -149,9 +149,7 @@ func (c *cluster) reconcileMigration(m *migration) {
 		if m.instance.ready(c.now) {
 			m.instance.readyAt = c.now.Add(time.Second)
 		}
-		if m.source != nil {
-			m.instance.guest.homes = []string{m.target.name}
-		}
+		m.instance.hops++
 		c.endMigration(m, virtv1.MigrationSucceeded)
 	}
 }

@@ -32,6 +32,8 @@ type judge struct {
 	// touched holds the moves that disturbed a VM, by ID.
 	touched     map[string]*instance
 	jobFailedAt time.Time
+	// sightedAt and observedAt are when the webhook and boot-watch last had a true look at the nodes.
+	sightedAt, observedAt time.Time
 	// faults counts those that have yet to end, and reasonsChecked is the count of changes at the last check.
 	faults, reasonsChecked int
 }
@@ -75,7 +77,7 @@ func (s *simulation) mayMove(g *guest) bool {
 
 func (s *simulation) canTake(n *node, i *instance) bool {
 	settled := s.now.Sub(n.bootedAt) >= s.parsed.SettleTime-time.Second
-	return n.up && !n.cordoned && !n.held && settled && s.hasRoom(n, i.size)
+	return n.isWell() && !n.held && settled && s.hasRoom(n, i.size)
 }
 
 func (s *simulation) allReady(g *guest) bool {
@@ -96,8 +98,9 @@ func (s *simulation) lesserHome(i *instance) *node {
 // noteTruth runs before every step.
 func (s *simulation) noteTruth() {
 	j, active := &s.judge, s.badSetting == nil && s.parsed.Mode == config.Active
+	s.noteIntents()
 	for _, g := range s.guests {
-		s.noteUnseenLeave(g)
+		g.hasOptedOut = g.hasOptedOut || g.optedOut
 		safe := g.migrates || s.allReady(g)
 		for _, name := range g.homes {
 			n, wanted := s.node(name), false
@@ -279,6 +282,7 @@ func (s *simulation) checkSave(changed *state.State) {
 // checkPromises runs after every step.
 func (s *simulation) checkPromises() {
 	s.checkOutOfTheWay()
+	s.checkHomes()
 	if s.changes != s.judge.reasonsChecked {
 		s.judge.reasonsChecked = s.changes
 		s.checkReasons()
@@ -316,7 +320,10 @@ func (s *simulation) unfinished() string {
 			}
 			n := s.node(g.homes[best])
 			since, wanted := s.judge.wantedSince[want{g, n}]
-			if wanted && !since.After(s.judge.returnedAt[n]) && g.rank(n) > g.rank(i.node) {
+			// An absence from a remembered home is its own trigger, unless the guest has opted out since.
+			isOwnTrigger := g.remembered && !g.hasOptedOut
+			needsAPerson := g.remembered && !g.migrates && s.restartedOffAWellHome(g)
+			if wanted && !needsAPerson && (isOwnTrigger || !since.After(s.judge.returnedAt[n])) && g.rank(n) > g.rank(i.node) {
 				return fmt.Sprintf("%s is not home on %s", i.vmi.Name, n.name)
 			}
 		}

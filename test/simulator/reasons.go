@@ -9,6 +9,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/state"
 )
 
@@ -24,9 +25,7 @@ func (s *simulation) checkReasons() {
 			continue
 		}
 		if rows == nil {
-			view := s.whole()
-			returns.CatchUp(view, s.now)
-			rows = report.TakeSurvey(view, s.now).Away
+			rows = report.TakeSurvey(returns.CaughtUp(s.whole()), s.now).Away
 		}
 		at := slices.IndexFunc(rows, func(row plan.Skip) bool { return row.Name == i.vmi.Name })
 		if at < 0 || rows[at].Remedy == "" {
@@ -55,11 +54,11 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.MigrationStuck:
 		return slices.ContainsFunc(s.migrations, func(m *migration) bool { return m.instance == i && (!m.target.up || !m.stalledUntil.IsZero()) })
 	case plan.NeedsRestart:
-		return !g.migrates && !g.consents && s.parsed.Method == config.Migrate
+		return !g.migrates && (!g.consents && s.parsed.Method == config.Migrate || s.restartedOffAWellHome(g))
 	case plan.WouldNotReturn:
 		return !g.migrates && (!g.startsAgain || g.stopped)
 	case plan.Busy:
-		return g.startRequested || s.extraPods(i) > 0 || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		return strings.Contains(row.Message, "someone has migrated it") && g.remembered && g.migrates || g.startRequested || s.extraPods(i) > 0 || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
 	case plan.BetterHomeExpected:
 		return len(g.homes) > 1 && g.rank(i.node) == 0 || s.lesserHome(i) != nil
 	case plan.RestartsHalted:
@@ -84,4 +83,10 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 func (s *simulation) wasRestartedAndIsDown(g *guest) bool {
 	onRecord := slices.ContainsFunc(s.stored.Watched(), func(move state.Move) bool { return move.Subject.Name == g.Name })
 	return onRecord && !g.stopped && slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+}
+
+// restartedOffAWellHome takes the record's word for the cause. It only excuses a restart, and never demands one.
+func (s *simulation) restartedOffAWellHome(g *guest) bool {
+	away := s.homes.VMs[g.key()].Away
+	return away != nil && away.Cause == homes.Restarted
 }

@@ -48,7 +48,7 @@ func Run(seed uint64, trace io.Writer) (Tally, error) {
 	s.cron()
 	if s.parsed.RememberHomes {
 		s.keepHomes()
-		s.storeHomes(cloneRecord(s.webhook.record))
+		s.storeHomes(cloneRecord(s.webhook.record), nil)
 	}
 	s.after(2*time.Minute, s.injectFault)
 	s.after(faultsFor, s.endFaults)

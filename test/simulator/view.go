@@ -13,6 +13,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
@@ -82,6 +83,9 @@ func (n *node) render() *corev1.Node {
 	object := *n.object
 	object.UID, object.Spec.Unschedulable, object.Status.NodeInfo.BootID = n.uid, n.cordoned, strconv.Itoa(n.boots)
 	object.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status(n.up), LastTransitionTime: metav1.NewTime(state.Stamp(n.readyChangedAt))}}
+	if n.tainted {
+		object.Spec.Taints = []corev1.Taint{{Key: objects.DrainTaint(nil), Effect: corev1.TaintEffectNoSchedule}}
+	}
 	if n.held {
 		object.Annotations = labels.Set{names.Hold: "repair"}
 	}

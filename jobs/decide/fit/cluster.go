@@ -2,14 +2,12 @@ package fit
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelpers "k8s.io/component-helpers/resource"
-	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
@@ -60,7 +58,7 @@ func NewCluster(s *snapshot.Snapshot, assumeReady []string, without sets.Set[*co
 	}
 	for name, n := range s.Nodes {
 		if slices.Contains(assumeReady, name) {
-			n = recovered(n)
+			n = health.Recovered(n, s.DrainTaint())
 		}
 		c.nodes[name] = &Node{Node: n}
 	}
@@ -82,19 +80,6 @@ func (c *Cluster) Reserve(pod *corev1.Pod, node string, arrived func(*corev1.Pod
 	if n := c.nodes[node]; n != nil && !slices.ContainsFunc(n.pods, arrived) {
 		c.place(pod, n)
 	}
-}
-
-// recovered returns the node as it will be once it is back.
-func recovered(n *corev1.Node) *corev1.Node {
-	n = n.DeepCopy()
-	n.Spec.Unschedulable = false
-	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
-		// Network and storage agents keep pods off a node until they have started, by a taint that ends so.
-		return strings.HasPrefix(t.Key, "node.kubernetes.io/") || strings.HasSuffix(t.Key, "not-ready") || t.Key == "kubevirt.io/drain"
-	})
-	n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	metav1.SetMetaDataLabel(&n.ObjectMeta, virtv1.NodeSchedulable, "true")
-	return n
 }
 
 // Ready reports whether the node exists and is Ready.

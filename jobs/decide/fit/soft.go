@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
+
+	"vmfailback.io/failback/jobs/model/health"
 )
 
 // The scheduler weighs soft rules about other pods as heavily as node affinity. So a VM is restarted
@@ -111,6 +113,6 @@ func (c *Cluster) Admits(next *Pod, n *Node) bool {
 func (c *Cluster) AdmitsOnceBack(next *Pod, n *Node) bool {
 	_, runsVMs := n.Labels[virtv1.NodeSchedulable]
 	_, needsThat := next.Spec.NodeSelector[virtv1.NodeSchedulable]
-	back := &Node{Node: recovered(n.Node)}
+	back := &Node{Node: health.Recovered(n.Node, c.s.DrainTaint())}
 	return (runsVMs || !needsThat) && Untolerated(next.Pod, back, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == "" && unselected(next, back) == ""
 }

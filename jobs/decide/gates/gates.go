@@ -4,16 +4,17 @@ package gates
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/daemons"
 	"vmfailback.io/failback/jobs/decide/storage"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/names"
-	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
@@ -25,6 +26,7 @@ type Name string
 // The gates, in the order they are checked. Before the last two, each storage system has one of its own name.
 const (
 	NodeReady Name = "NodeReady"
+	Fenced    Name = "Fenced"
 	Cordoned  Name = "Cordoned"
 	Held      Name = "Held"
 	Flapping  Name = "Flapping"
@@ -81,25 +83,41 @@ func (c *Checker) Check(node *corev1.Node) Gate {
 	return gate
 }
 
-func (c *Checker) check(node *corev1.Node) Gate {
-	record, bootedAfter := ptr.Deref(c.s.State.Nodes[node.Name], state.Node{}), c.bootedAfter(node)
-	ready, _ := objects.NodeReady(node)
+// OfNode checks the gates that the Node and boot-watch's record of it decide alone.
+func OfNode(node *corev1.Node, record state.Node, settings config.Settings, drainTaint string, now time.Time) Gate {
 	hold, held := node.Annotations[names.Hold]
-	settled, pressure := record.BackAt(node, c.now).Add(c.s.Settings.SettleTime), pressureOn(node)
-	switch {
-	case !ready:
+	settled := record.BackAt(node, now).Add(settings.SettleTime)
+	switch trouble := health.Trouble(node, drainTaint); {
+	case trouble == health.Down:
 		return Gate{Name: NodeReady, Message: "the node is not Ready"}
-	case node.Spec.Unschedulable:
+	case trouble == health.Fenced:
+		return Gate{Name: Fenced, Message: fmt.Sprintf("the node is back, but still fenced; run `kubectl taint node %s %s-`", node.Name, corev1.TaintNodeOutOfService)}
+	case trouble == health.Drained:
 		return Gate{Name: Cordoned, Message: "the node is cordoned"}
+	case trouble == health.Tainted:
+		return Gate{Name: Cordoned, Message: "the node has KubeVirt's drain taint " + health.DrainTaintOn(node, drainTaint)}
 	case held:
 		return Gate{Name: Held, Message: fmt.Sprintf("the node is held (%s) by annotation %s", cmp.Or(text.Plain(hold), "no reason given"), names.Hold)}
-	case record.Flapping(c.s.Settings, c.now):
+	case record.Flapping(settings, now):
 		return Gate{Name: Flapping, OpensAt: record.FlappingUntil,
-			Message: fmt.Sprintf("the node is flapping: it came back %d times within %s, and gets no VMs until %s", c.s.Settings.FlapLimit, c.s.Settings.FlapWindow, text.Time(record.FlappingUntil))}
-	case pressure != "":
-		return Gate{Name: Pressure, Message: fmt.Sprintf("the node reports %s", pressure)}
-	case c.now.Before(settled):
+			Message: fmt.Sprintf("the node is flapping: it came back %d times within %s, and gets no VMs until %s", settings.FlapLimit, settings.FlapWindow, text.Time(record.FlappingUntil))}
+	case trouble == health.Pressure:
+		return Gate{Name: Pressure, Message: fmt.Sprintf("the node reports %s", health.PressureOn(node))}
+	case now.Before(settled):
 		return Gate{Name: Settling, OpensAt: settled, Message: "the node is settling until " + text.Time(settled) + " (settleTime)"}
+	}
+	return Gate{Open: true}
+}
+
+// Unavailable reports whether the gate takes someone's act, or long, to open. Nobody waits for such a node.
+func (g Gate) Unavailable() bool {
+	return slices.Contains([]Name{NodeReady, Fenced, Cordoned, Held, Flapping}, g.Name)
+}
+
+func (c *Checker) check(node *corev1.Node) Gate {
+	record, bootedAfter := c.s.State.Node(node.Name), c.bootedAfter(node)
+	if gate := OfNode(node, record, c.s.Settings, c.s.DrainTaint(), c.now); !gate.Open {
+		return gate
 	}
 	for _, system := range c.storage {
 		if why := system.NodeProblem(node, bootedAfter); why != "" {
@@ -119,7 +137,7 @@ func (c *Checker) check(node *corev1.Node) Gate {
 // so one that still seems stale after that only shows that the node's clock is behind.
 func (c *Checker) bootedAfter(node *corev1.Node) time.Time {
 	const staleFor = 15 * time.Minute
-	record, known := ptr.Deref(c.s.State.Nodes[node.Name], state.Node{}), c.s.State.Nodes[node.Name] != nil
+	record, known := c.s.State.Node(node.Name), c.s.State.Nodes[node.Name] != nil
 	back := record.BackAt(node, c.now)
 	switch {
 	case c.now.Sub(back) > staleFor:
@@ -158,37 +176,6 @@ func (c *Checker) daemonSets(node *corev1.Node, bootedAfter time.Time) string {
 		case daemons.BelongsOn(ds, node) && c.daemons.Problem(ds, node.Name, bootedAfter) != "":
 			return fmt.Sprintf("DaemonSet %s %s", name, c.daemons.Problem(ds, node.Name, bootedAfter))
 		}
-	}
-	return ""
-}
-
-func pressureOn(node *corev1.Node) corev1.NodeConditionType {
-	for _, c := range node.Status.Conditions {
-		switch c.Type {
-		case corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable:
-			if c.Status == corev1.ConditionTrue {
-				return c.Type
-			}
-		}
-	}
-	return ""
-}
-
-// Refuses says why a node that was fit for a move no longer is, by the Node alone, or returns "".
-func Refuses(s *snapshot.Snapshot, node *corev1.Node) string {
-	if ready, _ := objects.NodeReady(node); !ready {
-		return "it is down"
-	}
-	_, held := node.Annotations[names.Hold]
-	switch {
-	case node.Spec.Unschedulable:
-		return "it is cordoned"
-	case objects.Fenced(node), objects.HasTaint(node, s.DrainTaint()):
-		return "it is being emptied"
-	case held:
-		return "it is held"
-	case pressureOn(node) != "":
-		return "it reports " + string(pressureOn(node))
 	}
 	return ""
 }

@@ -67,11 +67,17 @@ func TestGates(t *testing.T) {
 		closed gates.Name
 		says   string
 	}{
-		"all is well": {given: func(site) {}},
-		"not Ready":   {func(s site) { s.node.Status.Conditions[0].Status = corev1.ConditionUnknown }, gates.NodeReady, "not Ready"},
-		"cordoned":    {func(s site) { s.node.Spec.Unschedulable = true }, gates.Cordoned, "cordoned"},
-		"held":        {func(s site) { s.node.Annotations[names.Hold] = "converting" }, gates.Held, "converting"},
-		"flapping":    {func(s site) { s.record.FlappingUntil = fixture.Noon.Add(time.Hour) }, gates.Flapping, "13:00:00Z"},
+		"all is well":     {given: func(site) {}},
+		"not Ready":       {func(s site) { s.node.Status.Conditions[0].Status = corev1.ConditionUnknown }, gates.NodeReady, "not Ready"},
+		"fenced":          {func(s site) { s.node.Spec.Taints = []corev1.Taint{{Key: corev1.TaintNodeOutOfService}} }, gates.Fenced, "`kubectl taint node a node.kubernetes.io/out-of-service-`"},
+		"the drain taint": {func(s site) { s.node.Spec.Taints = []corev1.Taint{{Key: "kubevirt.io/drain"}} }, gates.Cordoned, "drain taint"},
+		"the CR's drain taint": {func(s site) {
+			s.KubeVirt.Spec.Configuration.MigrationConfiguration = &virtv1.MigrationConfiguration{NodeDrainTaintKey: new("own")}
+			s.node.Spec.Taints = []corev1.Taint{{Key: "own"}}
+		}, gates.Cordoned, "drain taint own"},
+		"cordoned": {func(s site) { s.node.Spec.Unschedulable = true }, gates.Cordoned, "cordoned"},
+		"held":     {func(s site) { s.node.Annotations[names.Hold] = "converting" }, gates.Held, "converting"},
+		"flapping": {func(s site) { s.record.FlappingUntil = fixture.Noon.Add(time.Hour) }, gates.Flapping, "13:00:00Z"},
 		"under pressure": {func(s site) {
 			s.node.Status.Conditions = append(s.node.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeDiskPressure, Status: corev1.ConditionTrue})
 		}, gates.Pressure, "DiskPressure"},

@@ -1,7 +1,9 @@
-// Package home is the one place that says where a workload's home is, and whether it is there.
+// Package home is the one place that decides about homes: where a workload's is and whether it is there, when a
+// remembered one changes (rules.go), and which new pods are steered to it.
 package home
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -14,6 +16,7 @@ import (
 type Workload struct {
 	*snapshot.Workload
 	Ranking Ranking
+	Memory  Memory
 }
 
 // RankerOf returns a ranker of the snapshot's nodes.
@@ -36,9 +39,12 @@ func Affinity(w *snapshot.Workload) *corev1.Affinity {
 }
 
 // Of ranks the homes of a workload.
-func (r *Ranker) Of(w *snapshot.Workload) Ranking { return r.MemoryOf(w).Into(r.Rank(Affinity(w))) }
+func (r *Ranker) Of(w *snapshot.Workload) *Workload {
+	memory := r.MemoryOf(w)
+	return &Workload{w, memory.Into(r.Rank(Affinity(w))), memory}
+}
 
-// Away returns the workloads in scope that some node suits better than their own, in no order.
+// Away returns the workloads in scope that some node suits better than their own, or whose home is gone, in no order.
 func Away(s *snapshot.Snapshot) []*Workload {
 	ranker := RankerOf(s)
 	isAway := func(w *snapshot.Workload) bool {
@@ -46,7 +52,7 @@ func Away(s *snapshot.Snapshot) []*Workload {
 	}
 	var away []*Workload
 	for _, w := range s.Workloads(isAway) {
-		away = append(away, &Workload{w, ranker.Of(w)})
+		away = append(away, ranker.Of(w))
 	}
 	return away
 }
@@ -56,7 +62,7 @@ func Homeless(s *snapshot.Snapshot) []snapshot.Name {
 	ranker := RankerOf(s)
 	var homeless []snapshot.Name
 	for name, vmi := range s.VMIs {
-		if s.InScope(vmi.Namespace) && len(ranker.Of(s.WorkloadOf(vmi))) == 0 {
+		if s.InScope(vmi.Namespace) && ranker.Of(s.WorkloadOf(vmi)).homeless() {
 			homeless = append(homeless, name)
 		}
 	}
@@ -64,13 +70,16 @@ func Homeless(s *snapshot.Snapshot) []snapshot.Name {
 	return homeless
 }
 
+func (w *Workload) homeless() bool { return len(w.Ranking) == 0 && !w.Memory.Undecided }
+
 // Placements lists the VMIs in scope of a snapshot that holds them all.
 func Placements(s *snapshot.Snapshot) (all []snapshot.Placement) {
 	ranker := RankerOf(s)
 	for _, name := range slices.SortedFunc(maps.Keys(s.VMIs), snapshot.CompareNames) {
 		if w := s.WorkloadOf(s.VMIs[name]); s.InScope(name.Namespace) {
-			subject := w.Subject()
-			all = append(all, ranker.MemoryOf(w).Place(name, snapshot.Owner{Kind: subject.Kind, Name: subject.Name, UID: subject.UID}, ranker.Rank(Affinity(w)), w.Node))
+			subject, meta := w.Subject(), cmp.Or(w.Owner(), w.ObjectMeta)
+			owner := snapshot.Owner{Kind: subject.Kind, Name: subject.Name, UID: subject.UID, Labels: meta.Labels, Created: meta.CreationTimestamp.Time}
+			all = append(all, ranker.MemoryOf(w).Place(name, owner, ranker.Rank(Affinity(w)), w.Node))
 		}
 	}
 	return all

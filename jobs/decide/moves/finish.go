@@ -9,6 +9,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -41,9 +42,9 @@ func (r *Run) recordEnd(seen action.Observed, now time.Time) []action.Action {
 	run.FinishedAt, run.Skipped, run.Error = state.Stamp(now), r.queue.skipped, fmt.Sprintf("%.500s", text.OneLine(err))
 	run.Skips, run.Returned, run.Cancelled = r.queue.skips, r.record.Returned, r.record.Cancelled
 	if s := seen.Cluster; s != nil && !r.queue.overtaken && s.Problem() == nil {
-		after := *s
+		after := returns.CaughtUp(s)
 		after.Job = snapshot.Job{} // It is about to end.
-		report.TakeSurvey(&after, now).Count(&st.Counts)
+		report.TakeSurvey(after, now).Count(&st.Counts)
 	}
 	return append([]action.Action{action.Save{State: st}}, r.exit(err, run, now)...)
 }

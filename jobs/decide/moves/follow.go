@@ -80,9 +80,6 @@ func (r *Run) takesASlot(migration *virtv1.VirtualMachineInstanceMigration, now 
 func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Snapshot, now time.Time) (then []action.Action) {
 	if p.started && move.Phase == state.Stored {
 		then = begin(st, move, s)
-	} else if p.started && move.Phase == "" { // Release 1 has announced it.
-		st.Moving(move.ID).Phase = state.Started
-		then = append(then, action.Info("Following a move", move.LogValues()...))
 	}
 	if p.excused && p.giveUp == "" && move.Unexcused(now) >= state.ExcuseEvery {
 		st.Moving(move.ID).ExcusedAt = state.Stamp(now)
@@ -94,7 +91,7 @@ func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Sn
 		stored.Withdrawn = p.givesWay
 	}
 	if p.givesWay && p.refused { // The planner may not know what the scheduler does, and would try again at once.
-		st.NoteRefusal(move.Key, p.giveUp, now)
+		st.NoteRefusal(move.HistoryID(), p.giveUp, now)
 	}
 	if p.cancel != nil {
 		then = append(then, action.Cancel{Migration: snapshot.NameOf(p.cancel), UID: p.cancel.UID})
@@ -121,8 +118,8 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 	switch {
 	case p.refused:
 		r.queue.attempts[move.UID] = mostAttempts
-		st.NoteRefusal(move.Key, p.message, now)
-	case move.To == "": // Another strategy's eviction is not a way home.
+		st.NoteRefusal(move.HistoryID(), p.message, now)
+	case move.Purpose == state.ForPolicy:
 	case p.result == state.Succeeded:
 		message := fmt.Sprintf("%s is home on %s (%s from %s).", move.VM(), move.To, move.Method, move.From)
 		if move.Lesser {

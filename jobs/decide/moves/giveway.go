@@ -27,10 +27,10 @@ func (r *Run) whyGiveWay(s *snapshot.Snapshot, move state.Move, migration *virtv
 	copying := migration.Status.Phase == virtv1.MigrationRunning || handedOver && onVMI != nil && onVMI.StartTimestamp != nil
 	refusal, stuck := refusalOfTarget(s, migration), plan.Stuck(s, migration, now)
 	waited := r.refusedFor(move, refusal != "", now)
-	switch unfit := gates.Refuses(s, target); {
+	switch gate := gates.OfNode(target, state.Node{}, s.Settings, s.DrainTaint(), now); {
 	case copying:
-	case unfit != "":
-		return move.To + " can no longer take it: " + unfit, false
+	case !gate.Open && gate.Name != gates.Settling:
+		return move.To + " can no longer take it: " + gate.Message, false
 	// Once virt-handler has it, a delete would only abort the copy that is about to empty the source.
 	case !handedOver && isDrained(s, vmi):
 		return move.From + " is being drained", false

@@ -10,6 +10,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -64,7 +65,7 @@ func Options(s *snapshot.Snapshot, trigger state.Trigger, asked state.Request) p
 }
 
 func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
-	s := seen.Cluster
+	s := returns.CaughtUp(seen.Cluster)
 	if err := r.heed(s, false); err != nil {
 		return r.finish(err, now)
 	}
@@ -75,7 +76,7 @@ func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 	r.noteReturned(p.Moves)
 	// The first VM to a node decides whether others follow, so one that failed before goes last.
 	failedBefore := func(move plan.Move) int {
-		if key, _ := snapshot.HistoryKey(move.Workload); s.State.VMs.History[key].Failed {
+		if s.HistoryOf(move.Workload).Failed {
 			return 1
 		}
 		return 0

@@ -56,7 +56,7 @@ func requested(s *snapshot.Snapshot, move state.Move) bool {
 
 // landedAtHome accepts any node that the guest likes as much as the target. No other is as good as a remembered home.
 func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.Instance) bool {
-	if move.To == "" {
+	if move.Purpose == state.ForPolicy {
 		return true
 	}
 	if replacement.Node == move.To || move.Steered {
@@ -69,5 +69,5 @@ func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.In
 	} else {
 		w = s.WorkloadOf(s.VMIs[name])
 	}
-	return home.RankerOf(s).Of(w).Weight(replacement.Node) >= move.Weight
+	return home.RankerOf(s).Of(w).Ranking.Weight(replacement.Node) >= move.Weight
 }

@@ -11,6 +11,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -44,7 +45,7 @@ func (r *Run) recheck(move plan.Move) []action.Action {
 
 // afterRecheck plans the one move again on the fresh reads, and stores it if it still holds.
 func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action {
-	s, queued := seen.Cluster, r.next
+	s, queued := returns.CaughtUp(seen.Cluster), r.next
 	if err := r.heed(s, true); err != nil {
 		return r.finish(err, now)
 	}
@@ -71,7 +72,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	if why := veto(seen, queued, move); why != "" {
 		r.queue.remove(queued)
 		r.queue.attempts[move.UID] = mostAttempts
-		st.NoteRefusal(move.Key, why, now)
+		st.NoteRefusal(move.HistoryID(), why, now)
 		return r.save(st, action.Info("A move may not start", append(move.LogValues(), "why", why)...))
 	}
 	if r.queue.blocked(move, st) || !st.Claim(move, r.settings.MaxParallel-len(r.unlisted)) {
@@ -97,7 +98,8 @@ func veto(seen action.Observed, asked plan.Move, move state.Move) string {
 // outline holds what decides whether two moves may be in flight together.
 func outline(planned plan.Move) state.Move {
 	move := state.Move{Trip: planned.Trip, Footprint: planned.Footprint, ByRequest: planned.ByRequest, Steered: planned.Steered}
-	move.Key, _ = snapshot.HistoryKey(planned.Workload)
+	history, _ := snapshot.HistoryID(planned.Workload)
+	move.Key, move.Subject, move.Purpose = history.Key, planned.Workload.Subject(), planned.Purpose
 	if vm := planned.Workload.VM; vm != nil && move.Method == state.Restart {
 		move.Pool = objects.PoolOf(vm)
 	}
@@ -112,7 +114,7 @@ func Describe(s *snapshot.Snapshot, planned plan.Move, salt string, now time.Tim
 	move.ID, move.Phase, move.StartedAt = fmt.Sprintf("failback-%x", unique[:6]), state.Stored, state.Stamp(now)
 	move.Kind, move.UID, move.Created, move.Pod = w.Kind(), w.UID, w.CreationTimestamp.UTC(), w.Pod.Name
 	move.Lesser = w.Ranking.AwayOn(move.To)
-	move.Subject, move.Selector = family.Subject, family.Selector
+	move.Selector = family.Selector
 	if target := s.Nodes[move.To]; target != nil {
 		move.Weight, move.BootID = w.Ranking.Weight(move.To), target.Status.NodeInfo.BootID
 	}
@@ -121,7 +123,6 @@ func Describe(s *snapshot.Snapshot, planned plan.Move, salt string, now time.Tim
 	}
 	for _, sibling := range s.Instances(family) {
 		if sibling.UID != w.UID && sibling.Live() {
-			move.Siblings++
 			move.SiblingKeys = append(move.SiblingKeys, state.KeyOf(string(sibling.UID)))
 		}
 	}
@@ -158,7 +159,7 @@ func (r *Run) afterRequest(seen action.Observed) []action.Action {
 // begin records that a move has started, and announces it.
 func begin(st *state.State, move state.Move, s *snapshot.Snapshot) []action.Action {
 	st.Moving(move.ID).Phase = state.Started
-	if move.To == "" {
+	if move.Purpose == state.ForPolicy {
 		return []action.Action{action.Info("Restarting for another strategy", move.LogValues()...)}
 	}
 	message := fmt.Sprintf("Moving %s from %s to %s (%s).", move.VM(), move.From, move.To, move.Method)

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/fit"
-	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/decide/gates"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -35,17 +35,13 @@ func (p *planner) betterHomeExpected(lesser choice) *obstacle {
 
 // waitedForUntil returns when a node that is not ready for a VM is given up on.
 func (p *planner) waitedForUntil(node *corev1.Node) time.Time {
-	record := ptr.Deref(p.s.State.Nodes[node.Name], state.Node{})
-	ready, since := objects.NodeReady(node)
-	_, held := node.Annotations[names.Hold]
-	switch {
-	case !ready:
-	case node.Spec.Unschedulable:
-		since = cmp.Or(objects.CordonedAt(node), record.CordonedAt, p.now)
-	case record.Pending != nil && !held:
+	record := p.s.State.Node(node.Name)
+	since := record.BackAt(node, p.now)
+	switch gate, trouble := p.gates.Check(node), health.Trouble(node, p.s.DrainTaint()); {
+	case gate.Unavailable() && trouble != "":
+		since = p.account(node.Name).Latest(trouble).From
+	case record.Pending != nil && gate.Name != gates.Held:
 		return p.now.Add(p.s.Settings.RetryFor - record.Pending.Spent).Truncate(time.Minute)
-	default:
-		since = record.BackAt(node, p.now)
 	}
 	if objects.InTheFuture(since, p.now) {
 		return time.Time{}

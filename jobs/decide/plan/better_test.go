@@ -21,7 +21,7 @@ func TestABetterHomeIsWaitedFor(t *testing.T) {
 		}
 	}
 	cordoned := func(since time.Time) func(scene) {
-		return func(s scene) { s.a.Spec.Unschedulable, s.State.Nodes["a"] = true, &state.Node{CordonedAt: since} }
+		return func(s scene) { s.a.Spec.Unschedulable, s.State.Nodes["a"] = true, cordonedFor(since, time.Time{}) }
 	}
 	stillNotReady := func(s scene) {
 		s.a.Status.Conditions = append(s.a.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeDiskPressure, Status: corev1.ConditionTrue})

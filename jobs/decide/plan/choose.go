@@ -104,6 +104,7 @@ func (p *planner) try(next *candidate, target *fit.Node) (choice, *obstacle) {
 		return choice{}, p.askForConsent(next.w, stays(HomeUnsuitable, barred+"; only the VM's own annotation "+names.Method+": migrate-or-restart, or --allow-restart, would allow a restart"))
 	}
 	restart, why := p.restart(next.w)
+	why = cmp.Or(p.restartedOffAWellHome(next.w), why)
 	if why == nil {
 		why = p.refusalInBothViews(restart, target)
 	}
@@ -136,7 +137,7 @@ func (p *planner) refusal(next *candidate, target *fit.Node) *obstacle {
 	if why := p.notReadyFor(next, target); why != "" {
 		return stays(HomeNotReady, why)
 	}
-	if why := p.unsuitable(next, target); why != "" {
+	if why := cmp.Or(p.unsuitable(next, target), p.wouldNotRun(next, target)); why != "" {
 		return stays(HomeUnsuitable, why)
 	}
 	if why := fit.Shortage(&next.Pod, target); why != "" {
@@ -161,25 +162,18 @@ func (p *planner) notReadyFor(next *candidate, n *fit.Node) string {
 	return p.gates.ForClaims(n.Node, next.Claims)
 }
 
-// unsuitable adds what the scheduler would overlook to what it would refuse.
+// unsuitable adds failback's own doubts to what the scheduler would refuse.
 func (p *planner) unsuitable(next *candidate, target *fit.Node) string {
 	if len(next.Spec.ResourceClaims) > 0 {
 		return "the VM uses dynamic resource claims, whose fit failback cannot judge"
 	}
 	if next.method == state.Restart {
 		// The scheduler is free to ignore a soft taint, and in practice then picks another node.
-		why := cmp.Or(p.cluster.Filter(&next.Pod, target, next.w.Pod), fit.Untolerated(next.Pod.Pod, target, corev1.TaintEffectPreferNoSchedule))
-		if next.w.VM == nil && why == "" { // A new replica appears while the old one is still terminating.
-			why = p.cluster.AntiAffinity(next.Pod.Pod, target, nil)
-		}
-		return cmp.Or(why, p.cluster.MissingDriver(&next.Pod, target), next.ClockProblem(target.Node))
+		return cmp.Or(p.schedulerRefuses(next, target), fit.Untolerated(next.Pod.Pod, target, corev1.TaintEffectPreferNoSchedule))
 	}
-	hostname, labelled := target.Labels[corev1.LabelHostname]
+	_, labelled := target.Labels[corev1.LabelHostname]
 	if !labelled || p.cluster.SharesHostname(target) {
 		return "the node has no " + corev1.LabelHostname + " label of its own to aim a migration at"
 	}
-	pod, aimed := *next.Pod.Pod, next.Pod
-	pod.Spec.NodeSelector = labels.Merge(labels.Set{corev1.LabelHostname: hostname}, pod.Spec.NodeSelector)
-	aimed.Pod = &pod
-	return cmp.Or(p.cluster.Filter(&aimed, target, nil), p.cluster.MissingDriver(&next.Pod, target), p.cluster.TiedElsewhere(&next.Pod, target))
+	return p.schedulerRefuses(next, target)
 }

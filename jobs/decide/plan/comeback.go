@@ -100,7 +100,9 @@ func otherDisks(w *home.Workload) *obstacle {
 
 func (p *planner) podWouldBeRefused(next *candidate) *obstacle {
 	refuse := func(cause string) *obstacle {
-		return stays(WouldNotReturn, "it needs a restart, and its next pod might never start: "+cause)
+		why := stays(WouldNotReturn, "it needs a restart, and its next pod might never start: "+cause)
+		why.elsewhere = true
+		return why
 	}
 	class, scheduler := next.Spec.PriorityClassName, cmp.Or(next.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	classes := p.s.Parts.PriorityClasses

@@ -7,6 +7,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
 // consentSources leaves out the copy that an owned VMI or pod took of its template, which may have been withdrawn since.
@@ -60,12 +61,16 @@ func (p *planner) mayLoseData(w *home.Workload) bool {
 	return annotated && forbidsDataLoss(w) == "" || p.options.Request.AllowDataLoss && p.namesVMs()
 }
 
+// hasConsent also counts the settings. includePods is consent for plain pods.
+func (p *planner) hasConsent(w *home.Workload) bool {
+	bySetting := p.s.Settings.Method == config.MigrateOrRestart || w.VMI == nil && p.s.Settings.IncludePods
+	return p.consents(w) || bySetting && forbidsRestart(w) == ""
+}
+
 // lacksConsent holds back a restart that nobody has allowed. cause says why the workload needs one.
 func (p *planner) lacksConsent(w *home.Workload, cause string) *obstacle {
-	// includePods is consent for plain pods.
-	bySetting := p.s.Settings.Method == config.MigrateOrRestart || w.VMI == nil && p.s.Settings.IncludePods
 	where := forbidsRestart(w)
-	if p.consents(w) || bySetting && where == "" {
+	if p.hasConsent(w) {
 		return nil
 	}
 	if why := otherDisks(w); why != nil {
@@ -100,4 +105,12 @@ func (p *planner) askForConsent(w *home.Workload, why *obstacle) *obstacle {
 		why.remedy = "Allow one restart, and that loss, with `failback run " + thisVM + " --allow-restart --allow-data-loss`."
 	}
 	return why
+}
+
+// RestartNotice warns that a VM which stays for now has the consent that would later restart it, or returns "".
+func RestartNotice(s *snapshot.Snapshot, w *home.Workload) string {
+	if p := (&planner{s: s}); canMigrate(w) || !p.hasConsent(w) {
+		return ""
+	}
+	return " It will then be RESTARTED."
 }

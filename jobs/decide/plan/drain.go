@@ -74,11 +74,12 @@ func (d *Drainer) Drain(node string) []Drained {
 	})
 	all := []Drained{}
 	for _, each := range d.onNode[node] {
-		w := &home.Workload{Workload: each, Ranking: d.ranker.Of(each)}
+		w := d.ranker.Of(each)
 		row := Drained{Namespace: w.Namespace, Name: w.Name}
 		row.Outcome, row.Message = d.evict(w)
 		if row.Outcome == Migrates || row.Outcome == Restarts {
-			next := launcher.Predict(d.s, each, state.Method(row.Outcome))
+			method := state.Method(row.Outcome)
+			next := &candidate{Next: launcher.Predict(d.s, each, method), w: w, method: method}
 			row.To = d.refuge(w, next)
 			if row.To != "" {
 				d.cluster.Move(&next.Pod, row.To)
@@ -123,7 +124,7 @@ func (d *Drainer) evict(w *home.Workload) (DrainOutcome, string) {
 }
 
 // refuge returns the node that the scheduler is likely to pick, or "".
-func (d *Drainer) refuge(w *home.Workload, next *launcher.Next) string {
+func (d *Drainer) refuge(w *home.Workload, next *candidate) string {
 	var best *fit.Node
 	var bestWeight int64
 	var bestLoad float64
@@ -140,7 +141,6 @@ func (d *Drainer) refuge(w *home.Workload, next *launcher.Next) string {
 	return best.Name
 }
 
-func (d *Drainer) takes(next *launcher.Next, n *fit.Node) bool {
-	return d.cluster.Admits(&next.Pod, n) && fit.Shortage(&next.Pod, n) == "" && fit.MissingLabels(next.CPU, n) == "" &&
-		next.ClockProblem(n.Node) == "" && d.cluster.Filter(&next.Pod, n, next.Replaces) == ""
+func (d *Drainer) takes(next *candidate, n *fit.Node) bool {
+	return d.cluster.Admits(&next.Pod, n) && fit.Shortage(&next.Pod, n) == "" && cpuBarsMigration(next, n) == "" && d.schedulerRefuses(next, n) == "" && d.wouldNotRun(next, n) == ""
 }

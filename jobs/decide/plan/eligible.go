@@ -6,13 +6,12 @@ import (
 	"maps"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/cooldown"
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -83,18 +82,19 @@ func (p *planner) notRunning(w *home.Workload) *obstacle {
 }
 
 func (p *planner) past(w *home.Workload) cooldown.Past {
-	key, replica := snapshot.HistoryKey(w)
-	return cooldown.Past{VMI: w.VMI, Migrations: w.Migrations, History: p.s.State.VMs.History[key], Created: w.CreationTimestamp.Time, Replica: replica, Forced: p.forced}
+	_, replica := snapshot.HistoryID(w)
+	return cooldown.Past{VMI: w.VMI, Migrations: w.Migrations, History: p.s.HistoryOf(w), Created: w.CreationTimestamp.Time, Replica: replica, Forced: p.forced}
 }
 
-// forced reports whether a migration was off a node that was cordoned, or has been down since.
+// forced reports whether a migration was off a node that was in trouble then, or has been since.
 func (p *planner) forced(source string, began time.Time) bool {
-	node, record := p.s.Nodes[source], ptr.Deref(p.s.State.Nodes[source], state.Node{})
-	ready, readySince := objects.NodeReady(node)
-	if !ready || node.Spec.Unschedulable {
-		return true
-	}
-	return !began.After(readySince) || !began.After(record.ReturnedAt) || !began.After(record.UncordonedAt)
+	return len(p.account(source).During(began, p.now)) > 0 || !began.After(p.s.State.Node(source).BackAt(p.s.Nodes[source], p.now))
+}
+
+// account returns that of a node as of now, also for a file that has no state.
+func (p *planner) account(node string) health.Account {
+	account, _ := p.s.State.Node(node).Observe(health.Sighting{Node: p.s.Nodes[node], DrainTaint: p.s.DrainTaint(), Previous: p.s.State.ObservedAt, Now: p.now})
+	return account
 }
 
 func (p *planner) migrating(w *home.Workload) *obstacle {
@@ -112,15 +112,6 @@ func (p *planner) migrating(w *home.Workload) *obstacle {
 		}
 	}
 	return nil
-}
-
-func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
-	m := w.LastMigration()
-	if m == nil || objects.IsOurs(m) || len(m.Spec.AddedNodeSelector) == 0 ||
-		!labels.SelectorFromSet(m.Spec.AddedNodeSelector).Matches(labels.Set(p.s.Nodes[w.Node].Labels)) {
-		return nil
-	}
-	return stays(PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node))
 }
 
 func (p *planner) notStamped(w *home.Workload) *obstacle {

@@ -27,7 +27,7 @@ type candidate struct {
 func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
 	switch unknown := p.s.Parts.MigrationCRD.Unknown(); {
 	case !canMigrate(w):
-		if why := p.lacksConsent(w, whyItCannotMigrate(w)); why != nil {
+		if why := cmp.Or(p.restartedOffAWellHome(w), p.lacksConsent(w, whyItCannotMigrate(w))); why != nil {
 			return nil, why
 		}
 		return p.restart(w)
@@ -57,7 +57,7 @@ func (p *planner) restartBy(w *home.Workload, byRequest bool) (*candidate, *obst
 	}
 	next := &candidate{Next: launcher.Predict(p.s, w.Workload, state.Restart), w: w, method: state.Restart, byRequest: byRequest}
 	refused := p.podWouldBeRefused(next)
-	if refused != nil { // The halt probably has the same cause, and unlike this reason it keeps the return pending until that is mended.
+	if refused != nil { // The halt probably has the same cause, and says more.
 		refused = cmp.Or(p.restartsHalted(), refused)
 	}
 	return next, cmp.Or(p.wouldLoseState(w), otherDisks(w), p.wouldLoseDisks(w), p.pendingChanges(w), refused, p.evictionRefused(next), p.notReady(w), p.restartsHalted())

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"vmfailback.io/failback/jobs/decide/home"
@@ -12,10 +13,12 @@ import (
 type obstacle struct {
 	reason          Reason
 	message, remedy string
+	// elsewhere says that its cause lies outside the VM.
+	elsewhere bool
 }
 
 func stays(reason Reason, message string) *obstacle {
-	return &obstacle{reason, message, remedies[reason]}
+	return &obstacle{reason: reason, message: message, remedy: remedies[reason]}
 }
 
 // until replaces the reason's usual remedy, which would not work in this case.
@@ -36,7 +39,10 @@ func (o obstacle) skip(w *home.Workload) Skip {
 		Message: text.Printable(fmt.Sprintf("%.1000s", o.message)),
 		Remedy:  strings.ReplaceAll(o.remedy, thisVM, w.Subject().Name+" -n "+w.Namespace),
 	}
-	if len(w.Ranking) > 0 {
+	skip.AwaitsADecision = !o.elsewhere && slices.Contains([]Reason{NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges}, o.reason)
+	if o.reason == HomeGone {
+		skip.Home = w.Memory.Gone
+	} else if len(w.Ranking) > 0 {
 		skip.Home = w.Ranking[0].Node.Name
 	}
 	return skip

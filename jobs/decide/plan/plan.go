@@ -35,6 +35,7 @@ type Plan struct {
 // Move is a VM that can go home now, if the moves before it are made.
 type Move struct {
 	state.Trip
+	Purpose   state.Purpose   `json:"-"`
 	Workload  *home.Workload  `json:"-"`
 	Footprint state.Footprint `json:"-"`
 	// ByRequest says that a restart is asked of KubeVirt, and is no eviction.
@@ -59,6 +60,8 @@ type Skip struct {
 	Since    time.Time      `json:"since,omitzero"`
 	Cause    string         `json:"cause,omitempty"`
 	Workload *home.Workload `json:"-"`
+	// AwaitsADecision says that only a change to the VM, or to the settings, can end the reason.
+	AwaitsADecision bool `json:"-"`
 }
 
 // Options narrow or bend a plan. The zero value plans every VM, for every node, as things are.
@@ -160,7 +163,7 @@ func priority(w *home.Workload) int32 {
 
 // decide runs the checks in the order of the reasons: may it move, how, where to, and may it now.
 func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
-	if why := first(w, p.optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.notStamped, busy, p.sourceHandlerDown); why != nil {
+	if why := first(w, homeGone, p.optedOut, p.notRunning, p.migrating, p.pinnedByHand, p.awaitsAVerdict, p.notStamped, busy, p.sourceHandlerDown); why != nil {
 		return Move{}, why
 	}
 	next, why := p.candidate(w)
@@ -182,7 +185,7 @@ func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
 	}
 	p.vacated.Insert(w.Node)
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: to, Method: method}
-	return Move{Trip: trip, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered, WaitsFor: cmp.Or(waitsFor, p.onProbation(chosen.candidate))}, nil
+	return Move{Trip: trip, Purpose: state.ForHome, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered, WaitsFor: cmp.Or(waitsFor, p.onProbation(chosen.candidate))}, nil
 }
 
 func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {

@@ -54,7 +54,7 @@ func TestEachMoveCountsForAntiAffinity(t *testing.T) {
 
 func TestTheNextHomeIsTriedOnlyIfItBeatsThePresentNode(t *testing.T) {
 	s := siteWith(fixture.VM("p").Home("a", "c"), fixture.VM("q").Home("a", "b", "c"), fixture.VM("home").Home("b", "a"), fixture.VM("homeless").Home())
-	s.Nodes["a"].Spec.Unschedulable, s.State.Nodes["a"] = true, &state.Node{CordonedAt: fixture.Yesterday}
+	s.Nodes["a"].Spec.Unschedulable, s.State.Nodes["a"] = true, cordonedFor(fixture.Yesterday, time.Time{})
 	assert.Equal(t, []string{"p to c", "q HomeNotReady"}, lines(s, plan.Options{}))
 	assert.Equal(t, []string{"p to a", "q to a"}, lines(s, plan.Options{AssumeReady: []string{"a"}}))
 }
@@ -103,10 +103,10 @@ func TestANodeBackAtNoonIsServedAtTenLocalTimeAcrossAClockChange(t *testing.T) {
 		now, err := time.ParseInLocation(time.DateTime, day+" 12:00:00", s.Settings.TimeZone)
 		require.NoError(t, err)
 		s.State = state.New()
-		returns.Observe(s, now)
+		s.State, _ = returns.Observe(s, now)
 		s.Nodes["a"].Status.NodeInfo.BootID = day
 		for now = now.UTC(); ; now = now.Add(time.Minute) {
-			returns.CatchUp(s, now)
+			s.State, _ = returns.Observe(s, now)
 			if len(plan.Make(s, now, plan.Triggered(s)).Moves) > 0 {
 				break
 			}

@@ -7,6 +7,7 @@ type Reason string
 
 // The reasons for a skip. The first that applies is given.
 const (
+	HomeGone           Reason = "HomeGone"
 	OptedOut           Reason = "OptedOut"
 	NotRunning         Reason = "NotRunning"
 	Migrating          Reason = "Migrating"
@@ -50,11 +51,12 @@ const (
 )
 
 var remedies = map[Reason]string{
-	OptedOut:           "Remove the annotation, if the VM should come home.",
+	OptedOut:           "If the VM should come home, remove the annotation and run `failback run " + thisVM + "`.",
+	HomeGone:           "Give it another home with `failback rehome`.",
 	NotRunning:         "Wait until it runs, or mend what the message quotes. If its node is down, fence that node: failback does not.",
 	Migrating:          "Wait for the move to end.",
 	MigrationStuck:     "Wait: KubeVirt ends it within some minutes, and failback then tries again.",
-	PinnedByHand:       "Migrate the VM home yourself, or make this node its home with `failback forget` or `failback set-home --here`.",
+	PinnedByHand:       "Bring it home with `failback run " + thisVM + "`, or keep it there with `failback forget " + thisVM + "` or `failback set-home " + thisVM + " --here`.",
 	NotStamped:         "Wait for failback to add it, or mend what the message quotes. If this lasts, run `failback check`.",
 	NeedsRestart:       allowRestart,
 	WouldNotReturn:     "Mend what the message names, or restart it yourself.",
@@ -65,8 +67,8 @@ var remedies = map[Reason]string{
 	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
 	JobFailing:         "Mend what the message names, then run `failback run`.",
 	HomeNotReady:       "Wait, or mend what the message names.",
-	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback forget` or `failback set-home`.",
-	NoRoomAtHome:       "Free room at home, or choose another home with `failback forget` or `failback set-home`.",
+	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback rehome` or `failback set-home`.",
+	NoRoomAtHome:       "Free room at home, or choose another home with `failback rehome` or `failback set-home`.",
 	MightLandElsewhere: "Mend what the message names. `failback set-home` gives every other node at most half of home's weight.",
 	PendingChanges:     "Undo the edit, or apply it with `failback run " + thisVM + " --allow-restart`.",
 	BetterHomeExpected: "Wait, or shorten betterHomeWait.",
@@ -83,7 +85,7 @@ var remedies = map[Reason]string{
 // Reasons returns every reason, in order.
 func Reasons() []Reason {
 	return []Reason{
-		OptedOut, NotRunning, Migrating, MigrationStuck, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
+		HomeGone, OptedOut, NotRunning, Migrating, MigrationStuck, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
 		EvictionRefused, Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, BetterHomeExpected,
 		VolumeNotHealthy, CoolingDown, OutsideWindow, MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
 	}
@@ -92,12 +94,5 @@ func Reasons() []Reason {
 // Remedy says what an operator can do about the reason.
 func (r Reason) Remedy() string { return remedies[r] }
 
-// MayPass reports whether the reason can end with nobody's decision, so that a return stays pending.
-func (r Reason) MayPass() bool {
-	switch r {
-	case OptedOut, PinnedByHand, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges:
-		return false
-	default:
-		return true
-	}
-}
+// Final reports whether the reason ends the trying. Any other keeps a return pending, for up to retryFor.
+func (r Reason) Final() bool { return r == OptedOut || r == PinnedByHand }

@@ -328,7 +328,7 @@ func TestTheFirstReasonIsGiven(t *testing.T) {
 		{plan.WouldNotReturn, func(s scene) { s.work.VM.Spec.RunStrategy = new(virtv1.RunStrategyOnce) }},
 		{plan.NeedsRestart, func(s scene) { s.vmi.Annotations[names.Method] = "migrate" }},
 		{plan.NotStamped, func(s scene) { delete(s.pod.Annotations, names.Evict) }},
-		{plan.PinnedByHand, aimedAtB(nil)},
+		{plan.PinnedByHand, both(aimedAtB(nil), func(s scene) { s.a.Spec.Unschedulable = false })},
 		{plan.Migrating, func(s scene) { s.Add(fixture.Migration("next", "x")) }},
 		{plan.NotRunning, func(s scene) { s.vmi.Status.Phase = virtv1.Failed }},
 		{plan.OptedOut, func(s scene) { s.vmi.Annotations[names.Method] = "never" }},

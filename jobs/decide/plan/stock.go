@@ -19,13 +19,13 @@ func Eviction(s *snapshot.Snapshot, now time.Time, vmi snapshot.Name) Plan {
 	if len(found) == 0 {
 		return Plan{}
 	}
-	w := &home.Workload{Workload: found[0], Ranking: d.ranker.Of(found[0])}
+	w := d.ranker.Of(found[0])
 	next, why := d.evictable(w)
 	if why != nil {
 		return Plan{Skips: []Skip{why.skip(w)}}
 	}
 	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, Method: next.method}
-	return Plan{Moves: []Move{{Trip: trip, Workload: w}}}
+	return Plan{Moves: []Move{{Trip: trip, Purpose: state.ForPolicy, Workload: w}}}
 }
 
 func (d *Drainer) evictable(w *home.Workload) (*candidate, *obstacle) {
@@ -43,7 +43,7 @@ func (d *Drainer) evictable(w *home.Workload) (*candidate, *obstacle) {
 		return nil, why
 	}
 	next, why := d.restartBy(w, false)
-	if why == nil && d.refuge(w, next.Next) == "" {
+	if why == nil && d.refuge(w, next) == "" {
 		why = stays(WouldNotReturn, "an eviction would shut it down, and no other node can take it")
 	}
 	return next, why

@@ -99,7 +99,7 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 	owner := ownerOf(s, move.Subject)
 	unready := slices.IndexFunc(replacements, func(i snapshot.Instance) bool { return !i.Ready })
 	// A sibling that dies meanwhile gets a new instance too. It cannot be told from ours, so all must be there, and Ready.
-	complete := others+len(replacements) >= min(move.Siblings+1, owner.replicas)
+	complete := others+len(replacements) >= min(len(move.SiblingKeys)+1, owner.replicas)
 	oldIsStopping := old != nil && !old.Ended
 	switch {
 	case owner.unwanted != "":
@@ -131,7 +131,7 @@ func Of(s *snapshot.Snapshot, move state.Move) Guest {
 
 // IsNew reports whether an instance of the move's owner has appeared since the move began.
 func IsNew(move state.Move, instance metav1.Object) bool {
-	if len(move.SiblingKeys) < move.Siblings { // Release 1 only counts the siblings.
+	if slices.Contains(move.SiblingKeys, "") {
 		return !instance.GetCreationTimestamp().Time.Before(move.StartedAt)
 	}
 	return instance.GetUID() != move.UID && !slices.Contains(move.SiblingKeys, state.KeyOf(string(instance.GetUID())))

@@ -41,7 +41,7 @@ func TestWhatBecameOfARestart(t *testing.T) {
 	// Release 1 stored how many siblings there were, but not which.
 	withASibling := func(r *restart) {
 		r.ends()
-		r.move.Siblings = 1
+		r.move.SiblingKeys = []state.Key{""}
 		r.Add(web().Away("c").VMI)
 	}
 	for name, tc := range map[string]struct {

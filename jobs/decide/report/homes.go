@@ -2,12 +2,16 @@ package report
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/cooldown"
-	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/health"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -35,7 +39,8 @@ func CountUnseen(s *snapshot.Snapshot, placements []snapshot.Placement) (unseen 
 }
 
 // departure says when a workload left its home, and why. Without a record, its own past is the only witness.
-func departure(ranker *home.Ranker, w *home.Workload) (since time.Time, cause string) {
+func departure(s *snapshot.Snapshot, row plan.Skip) (since time.Time, cause string) {
+	w := row.Workload
 	since, cause = w.CreationTimestamp.UTC(), "it was started away from home"
 	if m := w.LastMigration(); m != nil {
 		since, cause = cooldown.EndOf(m).UTC(), "migration "+m.Name+" moved it"
@@ -43,10 +48,40 @@ func departure(ranker *home.Ranker, w *home.Workload) (since time.Time, cause st
 			cause = "it was evacuated from node " + source
 		}
 	}
-	if memory := ranker.MemoryOf(w.Workload); memory.Home != nil && memory.Away != nil && w.Ranking.Better(w.Node).Of(memory.Home.Name).Node != nil {
-		return cmp.Or(memory.Away.Since, since), memory.Away.Cause.Of(memory.Home.Name)
+	if away, from := recordedAbsence(row); away != nil {
+		return cmp.Or(away.Since, since), homes.Explain(away.Cause, from)
+	}
+	if set := time.Unix(s.HistoryOf(w).HomeSet, 0).UTC(); !set.Before(since) {
+		return set, homes.Explain(homes.Rehomed, row.Home)
 	}
 	return since, cause
+}
+
+// recordedAbsence returns nil if the VM is away only by its affinity.
+func recordedAbsence(row plan.Skip) (away *homes.Absence, from string) {
+	w := row.Workload
+	switch {
+	case row.Reason == plan.HomeGone:
+		return cmp.Or(w.Memory.AwayFromGone, &homes.Absence{Cause: health.Deleted}), row.Home
+	case w.Memory.Home != nil && w.Ranking.Best().Of(w.Memory.Home.Name).Node != nil:
+		return w.Memory.Away, w.Memory.Home.Name
+	}
+	return nil, ""
+}
+
+// Absences returns those that have lasted past a time, oldest first. The ones that still last come from a survey.
+func Absences(s *snapshot.Snapshot, log homes.Log, since, now time.Time) []homes.Entry {
+	entries := slices.DeleteFunc(append([]homes.Entry{}, log...), func(e homes.Entry) bool { return e.Back.Before(since) })
+	for _, row := range TakeSurvey(s, now).Away {
+		away, _ := recordedAbsence(row)
+		known := ptr.Deref(away, homes.Absence{Cause: homes.Moved})
+		if row.Cause == homes.Explain(homes.Rehomed, "") {
+			known.Cause = homes.Rehomed
+		}
+		entries = append(entries, homes.Entry{Namespace: row.Namespace, Name: row.Workload.Subject().Name, Home: row.Home, Cause: known.Cause, Left: row.Since, DownSeconds: known.DownFor})
+	}
+	slices.SortStableFunc(entries, func(a, b homes.Entry) int { return a.Left.Compare(b.Left) })
+	return entries
 }
 
 // HomesProblem says why the record of homes is not being kept, or returns "".

@@ -68,3 +68,18 @@ func StatusOf(s *snapshot.Snapshot, now time.Time) Status {
 	}
 	return status
 }
+
+// About narrows a status to a namespace, or with "" to none, and to the given VMs if they were named.
+func (st Status) About(s *snapshot.Snapshot, namespace string, places []snapshot.Placement, named bool) Status {
+	st.Unseen = CountUnseen(s, places)
+	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool {
+		isIt := func(p snapshot.Placement) bool { return p.Name == row.Name }
+		return namespace != "" && row.Namespace != namespace || named && !slices.ContainsFunc(places, isIt)
+	})
+	if named {
+		for _, place := range places {
+			st.VMs = append(st.VMs, StoryOf(s, st.Away, place))
+		}
+	}
+	return st
+}

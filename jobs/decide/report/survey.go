@@ -86,9 +86,8 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 		}
 		v.Away = append(v.Away, skip)
 	}
-	ranker := home.RankerOf(s)
 	for i, row := range v.Away {
-		v.Away[i].Since, v.Away[i].Cause = departure(ranker, row.Workload)
+		v.Away[i].Since, v.Away[i].Cause = departure(s, row)
 	}
 	slices.SortStableFunc(v.Away, func(a, b plan.Skip) int {
 		return snapshot.CompareNames(snapshot.NameOf(a.Workload), snapshot.NameOf(b.Workload))
@@ -98,7 +97,7 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 
 func (v *Survey) noteWaiting(row plan.Skip) {
 	for _, choice := range row.Workload.Ranking.Better(row.Node) {
-		if row.Reason.MayPass() && v.s.State.ReturnPending(choice.Node.Name, v.s.Settings) {
+		if !row.Reason.Final() && v.s.State.ReturnPending(choice.Node.Name, v.s.Settings) {
 			v.waiting[choice.Node.Name] = append(v.waiting[choice.Node.Name], row)
 		}
 	}
@@ -122,8 +121,7 @@ func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
 	skip := func(reason plan.Reason, why string) plan.Skip {
 		return plan.NewSkip(move.Workload, reason, fmt.Sprintf("it can %s to reach %s, %s", move.Method, move.To, why))
 	}
-	key, _ := snapshot.HistoryKey(move.Workload)
-	jobTrouble, refusal := jobhealth.Trouble(s, v.now), s.State.VMs.History[key].Refusal
+	jobTrouble, refusal := jobhealth.Trouble(s, v.now), s.HistoryOf(move.Workload).Refusal
 	switch {
 	case s.Problem() != nil:
 		return skip(plan.Stopped, "but the settings or the state are unusable")

@@ -30,23 +30,24 @@ func TestSurvey(t *testing.T) {
 		"report":                    {fixture.VM("x"), "report", returned, plan.ReportOnly, report.Proceed},
 		"bad settings":              {fixture.VM("x"), "typo", returned, plan.Stopped, report.Proceed},
 		"too big":                   {fixture.VM("x").Memory("64Gi"), "active", returned, plan.NoRoomAtHome, report.Insufficient},
-		"it never will":             {fixture.VM("x").Bridged(), "active", returned, plan.NeedsRestart, report.NothingToDo},
+		"it waits for consent":      {fixture.VM("x").Bridged(), "active", returned, plan.NeedsRestart, report.Wait},
+		"it has opted out":          {fixture.VM("x").Method("never"), "active", returned, plan.OptedOut, report.NothingToDo},
 		"paused, with no return":    {fixture.VM("x"), "paused", func(*snapshot.Snapshot) {}, plan.Paused, report.NothingToDo},
 		"report, with no return":    {fixture.VM("x"), "report", func(*snapshot.Snapshot) {}, plan.ReportOnly, report.NothingToDo},
 		"during a manual run": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			s.Job.Job = &batchv1.Job{Status: batchv1.JobStatus{Ready: new(int32(1))}}
 		}, plan.Queued, report.NothingToDo},
 		"refused long ago": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
-			s.State.NoteRefusal(state.KeyOf(names.KindVMI, fixture.Namespace, "x"), "no", fixture.Yesterday)
+			s.State.NoteRefusal(state.HistoryID{Key: state.KeyOf(names.KindVMI, fixture.Namespace, "x"), Owner: s.VMs[snapshot.Name{Namespace: fixture.Namespace, Name: "x"}].UID}, "no", fixture.Yesterday)
 		}, plan.NoReturnOwed, report.NothingToDo},
 		"boot-watch is dead": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.State.SucceededAt = fixture.Yesterday
 		}, plan.Stopped, report.Proceed},
-		"the workloads were not read": {fixture.VM("x").Bridged(), "active", func(s *snapshot.Snapshot) {
+		"the workloads were not read": {fixture.VM("x").Method("never"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.Parts.Workloads = snapshot.Part{}
-		}, plan.NeedsRestart, report.Wait},
+		}, plan.OptedOut, report.Wait},
 		"a closed gate": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.State.Nodes["a"].ReturnedAt = fixture.Noon

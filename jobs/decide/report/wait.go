@@ -7,9 +7,10 @@ import (
 
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/plan"
-	"vmfailback.io/failback/jobs/model/homes"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
 
@@ -29,7 +30,7 @@ func OutlookOf(s *snapshot.Snapshot, node string, since, now time.Time) (o Outlo
 	for _, row := range TakeSurvey(s, now).Away {
 		isHome := func(c home.Choice) bool { return c.Node.Name == node }
 		switch {
-		case node != "" && !slices.ContainsFunc(row.Workload.Ranking.Best(), isHome):
+		case node != "" && row.Home != node && (row.Reason == plan.HomeGone || !slices.ContainsFunc(row.Workload.Ranking.Best(), isHome)):
 		case stays(s, row, since):
 			o.Staying = append(o.Staying, row)
 		default:
@@ -60,13 +61,18 @@ func stays(s *snapshot.Snapshot, row plan.Skip, since time.Time) bool {
 	// Until boot-watch has looked again, a return may only have gone unnoticed.
 	allNoticed, w := s.Stored.ObservedAt.After(since) && !s.Job.Active(), row.Workload
 	mayTrigger := func(c home.Choice) bool {
-		return s.State.ReturnPending(c.Node.Name, s.Settings) || homes.Node{}.Trouble(c.Node) != ""
+		return s.State.ReturnPending(c.Node.Name, s.Settings) || health.Trouble(c.Node, s.DrainTaint()) != ""
 	}
 	switch {
-	case !row.Reason.MayPass(), row.Reason == plan.ReportOnly:
+	case row.Reason.Final(), row.AwaitsADecision, row.Reason == plan.HomeGone, row.Reason == plan.ReportOnly:
 		return true
-	case !allNoticed, row.Reason == plan.Migrating, row.Reason == plan.Stopped, row.Reason == plan.HomeNotReady:
+	case !allNoticed, row.Reason == plan.Migrating, row.Reason == plan.Stopped:
 		return false
+	case row.Reason == plan.HomeNotReady:
+		gate := gates.OfNode(s.Nodes[row.Home], s.State.Node(row.Home), s.Settings, s.DrainTaint(), s.TakenAt)
+		return gate.Name == gates.Held || gate.Name == gates.Fenced
+	case slices.Contains([]plan.Reason{plan.WouldNotReturn, plan.HomeUnsuitable, plan.NoRoomAtHome, plan.MightLandElsewhere}, row.Reason):
+		return len(s.Departing()) == 0
 	}
 	return row.Reason == plan.NoReturnOwed || wasShutDown(w) || !slices.ContainsFunc(w.Ranking.Better(w.Node), mayTrigger)
 }

@@ -41,7 +41,7 @@ func TestWhatWaitGoesBy(t *testing.T) {
 	s.WebhookDown = true
 	assert.Contains(t, report.OutlookOf(s, "c", began, fixture.Noon).Unsettled[0], "no replica")
 	s.WebhookDown, s.Nodes["a"].Spec.Taints = false, []corev1.Taint{{Key: "repair", Effect: corev1.TaintEffectNoSchedule}}
-	assert.Equal(t, "HomeUnsuitable=1||false", outlook("a"), "failback is still trying")
+	assert.Equal(t, "|HomeUnsuitable=1|true", outlook("a"), "someone must remove the taint")
 	pending := s.State.Nodes["a"]
 	delete(s.State.Nodes, "a")
 	assert.Equal(t, "|HomeUnsuitable=1|true", outlook("a"), "nothing will move it")

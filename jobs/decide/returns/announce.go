@@ -20,7 +20,7 @@ const mostEvents = 200
 func applyVerdicts(st *state.State, s *snapshot.Snapshot, d decision) (events []objects.Event) {
 	for _, name := range slices.Sorted(maps.Keys(d.verdicts)) {
 		v, record := d.verdicts[name], st.Nodes[name]
-		if record == nil || record.Pending == nil || !record.Pending.Since.Equal(s.State.Nodes[name].Pending.Since) {
+		if record == nil || record.Pending == nil || !record.Pending.Since.Equal(s.State.Nodes[name].Pending.Since) || record.Departures != s.State.Nodes[name].Departures {
 			continue // The verdict is about another return than the stored one.
 		}
 		event := v.event()
@@ -28,7 +28,7 @@ func applyVerdicts(st *state.State, s *snapshot.Snapshot, d decision) (events []
 		if digest := state.KeyOf(event.Reason, string(v.Gate.Name)); digest != record.Pending.Announced {
 			record.Pending.Announced, events = digest, append(events, event)
 		}
-		record.Pending.PolicyRan, record.Opened = v.policyRan, v.Gate.Open
+		record.Pending.PolicyRan, record.GateClosed = v.policyRan, !v.Gate.Open
 		if v.ends {
 			record.Pending = nil
 		}

@@ -18,7 +18,7 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// reviewDown lifts the halt on restarts as guests come back. It announces one that release 1 left down.
+// reviewDown lifts the halt on restarts as guests come back. It announces one that has crashed on probation.
 func reviewDown(s *snapshot.Snapshot) (news []action.Action) {
 	stillDown := recovery.StillDown(s)
 	if len(s.State.Down) > 0 && len(stillDown) == 0 {

@@ -7,10 +7,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/model/config"
-	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/health"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -22,152 +25,176 @@ type Notice struct {
 	Event config.Event
 }
 
-// Observe brings the snapshot's state up to date with its nodes, which must have been read after it, and returns the
-// new returns. The first call only records a baseline. While the settings are bad, every return
-// is kept and no time is counted, until good settings say which were wanted.
-func Observe(s *snapshot.Snapshot, now time.Time) []Notice {
-	st, nodes, settings := s.State, s.Nodes, s.GoodSettings()
-	now = state.Stamp(now)
-	maps.DeleteFunc(st.Nodes, func(name string, _ *state.Node) bool { return nodes[name] == nil })
-	wanted := func(event config.Event) bool { return settings == nil || settings.On(event) }
+// Observe returns the snapshot's state brought up to date with its nodes, which must have been read after it, and the new
+// returns. The first call only records a baseline. While the settings are bad, every return is kept and no time is
+// counted, until good settings say which were wanted.
+func Observe(s *snapshot.Snapshot, now time.Time) (*state.State, []Notice) {
+	st := s.State.Clone()
+	o := observer{s: s, last: st.ObservedAt, now: state.Stamp(now)}
+	maps.DeleteFunc(st.Nodes, func(name string, _ *state.Node) bool { return s.Nodes[name] == nil })
 	var notices []Notice
-	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		node, drainedAt := nodes[name], lastDrain(s, name)
-		if st.Nodes[name] == nil {
-			_, since := objects.NodeReady(node)
-			st.Nodes[name] = &state.Node{BootID: node.Status.NodeInfo.BootID, ReadySince: since, Cordoned: node.Spec.Unschedulable, Booting: !st.ObservedAt.IsZero(), DrainedAt: drainedAt}
+	for _, name := range slices.Sorted(maps.Keys(s.Nodes)) {
+		node := s.Nodes[name]
+		st.Nodes[name] = cmp.Or(st.Nodes[name], o.newRecord())
+		record := st.Nodes[name]
+		o.chargeRetryFor(record, node)
+		for _, event := range o.noticeReturns(record, node) {
+			notices = append(notices, Notice{node, event})
 		}
-		w := watched{st.Nodes[name], node, s.Settings}
-		w.noteMissedCordon(drainedAt)
-		w.chargeTime(settings, st.ObservedAt, now)
-		for _, event := range w.observe(st.ObservedAt, now) {
-			if wanted(event) {
-				w.addReturn(event, now)
-				notices = append(notices, Notice{node, event})
-			}
+		o.noticeAbsences(record, node)
+		if record.Pending != nil && !slices.ContainsFunc(record.Pending.Events, o.wanted) {
+			record.Pending, record.GateClosed = nil, false
 		}
-		if w.Pending != nil && !slices.ContainsFunc(w.Pending.Events, wanted) {
-			w.Pending = nil
-		}
-		if w.Pending != nil {
-			w.Pending.Counting = w.timeCounts(settings, now)
+		if record.Pending != nil {
+			record.Pending.Counting = o.retryForCounts(record, node)
 		}
 	}
-	st.ObservedAt = now
-	return notices
+	st.ObservedAt = o.now
+	return st, notices
 }
 
-// CatchUp gives a snapshot a copy of its state with the returns that boot-watch has yet to record. Without
-// that, a node that has just rebooted would pass for long settled.
-func CatchUp(s *snapshot.Snapshot, now time.Time) {
-	last := s.State.ObservedAt
-	if last.IsZero() {
-		return // The baseline is boot-watch's to take.
+// CaughtUp returns a view of the snapshot with the returns that boot-watch has yet to record. Without those, a node
+// that has just rebooted would pass for long settled.
+func CaughtUp(s *snapshot.Snapshot) *snapshot.Snapshot {
+	view := *s
+	if hasABaseline := !s.State.ObservedAt.IsZero(); hasABaseline { // That is boot-watch's to take.
+		view.State, _ = Observe(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
 	}
-	s.State = s.State.Clone()
-	Observe(s, now)
-	// A return that shows in the Ready condition is dated by that, or it would be new at every look and never settle.
-	for _, record := range s.State.Nodes {
-		if record.ReadySince.After(last) && record.ReadySince.Before(record.ReturnedAt) {
-			record.ReturnedAt = record.ReadySince
+	return &view
+}
+
+// observer is one look at the nodes. last is the time of the one before.
+type observer struct {
+	s         *snapshot.Snapshot
+	last, now time.Time
+}
+
+func (o observer) wanted(event config.Event) bool {
+	return o.s.SettingsErr != nil || event == state.NewHome || o.s.Settings.On(event)
+}
+
+// newRecord takes a node that has joined since the baseline to have booted.
+func (o observer) newRecord() *state.Node {
+	record := &state.Node{}
+	if !o.last.IsZero() {
+		record.Troubles = []health.Period{{Cause: health.Rebooted, From: o.last}}
+	}
+	return record
+}
+
+// eventOf says which event covers the end of a trouble, and an absence that it has caused.
+func eventOf(cause health.Cause) config.Event {
+	switch cause {
+	case health.Rebooted, health.Deleted:
+		return config.Boot
+	case health.Down, health.Fenced:
+		return config.Ready
+	case homes.Rehomed:
+		return state.NewHome
+	default:
+		return config.Uncordon
+	}
+}
+
+// noticeReturns makes a return pending for each wanted event, and returns those.
+func (o observer) noticeReturns(record *state.Node, node *corev1.Node) (events []config.Event) {
+	ended := o.troublesEnded(record, node)
+	if outage := cmp.Or(ended[health.Rebooted], ended[health.Down]); outage.Cause != "" {
+		events = append(events, eventOf(outage.Cause))
+		o.cameBack(record, node, outage.Until)
+	}
+	if drain := cmp.Or(ended[health.Drained], ended[health.Tainted]); drain.Cause != "" {
+		events = append(events, config.Uncordon)
+		// Unless it has rebooted under its cordon, its reboot may be about to come.
+		if o.wanted(config.Uncordon) && record.Latest(health.Rebooted).From.Before(drain.From) {
+			record.ReturnedAt = o.now
 		}
 	}
-}
-
-// watched is a node's record beside the node as it is now.
-type watched struct {
-	*state.Node
-	now      *corev1.Node
-	settings config.Settings
-}
-
-// lastDrain returns when the record of homes last saw a VM drained off the node.
-func lastDrain(s *snapshot.Snapshot, node string) time.Time {
-	if record := s.RememberedHomes(); record != nil {
-		return record.Nodes[node].DrainedAt
-	}
-	return time.Time{}
-}
-
-// noteMissedCordon makes up for a drain that began and ended between two ticks.
-func (w watched) noteMissedCordon(drainedAt time.Time) {
-	if drainedAt.After(w.DrainedAt) {
-		w.DrainedAt, w.Cordoned = drainedAt, w.Cordoned || w.Pending == nil || drainedAt.After(w.ReturnedAt)
-	}
-}
-
-func (w watched) observe(last, now time.Time) []config.Event {
-	if id := w.now.Status.NodeInfo.BootID; id != w.BootID && id != "" {
-		w.BootID, w.BootedAfter, w.Booting = id, last, true
-	}
-	madeAgain := w.UID != "" && w.UID != w.now.UID
-	w.UID, w.Booting = w.now.UID, w.Booting || madeAgain
-
-	if objects.InTheFuture(w.ReturnedAt, now) { // The boot-watch that stored it ran on a node with a wrong clock.
-		w.ReturnedAt, w.BootedAfter = now, time.Time{}
-	}
-	var events []config.Event
-	if ready, since := objects.NodeReady(w.now); ready && (w.Booting || !since.Equal(w.ReadySince)) {
-		event := config.Ready
-		if w.Booting {
-			event = config.Boot
-		}
-		events = append(events, event)
-		// A node that was seen down has had its pods marked unready, so its own clock may date the boot, however wrong.
-		if startedAt := since.Add(-time.Minute); !since.Equal(w.ReadySince) && since.Before(w.BootedAfter) {
-			w.BootedAfter = startedAt
-		}
-		w.Booting, w.ReadySince, w.StaleHeartbeat = false, since, w.now.Annotations[virtv1.VirtHandlerHeartbeat]
-		w.cameBack(now)
-	}
-	if w.Cordoned && !w.now.Spec.Unschedulable {
-		events, w.UncordonedAt = append(events, config.Uncordon), now
-	}
-	w.Cordoned, w.CordonedAt = w.now.Spec.Unschedulable, cmp.Or(w.CordonedAt, now)
-	if !w.Cordoned {
-		w.CordonedAt = time.Time{}
+	events = slices.DeleteFunc(events, func(event config.Event) bool { return !o.wanted(event) })
+	for _, event := range events {
+		record.Owe(event, o.now)
+		record.GateClosed = true
 	}
 	return events
 }
 
-// cameBack dates a return by our own clock: after a quick reboot, nothing on the node says when it was.
-func (w watched) cameBack(now time.Time) {
-	w.ReturnedAt, w.RestartFailedAt, w.Opened = now, time.Time{}, false
-	limit, window := w.settings.FlapLimit, w.settings.FlapWindow
-	if planned := w.Cordoned || w.now.Spec.Unschedulable; planned || limit == 0 {
+// troublesEnded updates the node's account. The webhook's adds a drain that began and ended between two ticks.
+func (o observer) troublesEnded(record *state.Node, node *corev1.Node) map[health.Cause]health.Period {
+	before := record.Account
+	var seen, missed []health.Period
+	record.Account, seen = before.Observe(health.Sighting{Node: node, DrainTaint: o.s.DrainTaint(), Previous: o.last, Now: o.now})
+	if remembered := o.s.RememberedHomes(); remembered != nil {
+		record.Account, missed = record.Merge(remembered.Nodes[node.Name].Account, o.now)
+	}
+	ended := map[health.Cause]health.Period{}
+	for _, p := range slices.Concat(missed, seen) {
+		if !p.Heard || p.Cause.IsDrain() && !o.last.IsZero() {
+			ended[p.Cause] = p
+		}
+	}
+	if before.BootID != "" && record.BootID != before.BootID {
+		record.BootedAfter = o.last
+	}
+	// A node that was seen down has had its pods marked unready, so its own clock may date the boot, however wrong.
+	if ended[health.Down].Cause != "" && record.ReadySince.Before(record.BootedAfter) {
+		record.BootedAfter = record.ReadySince.Add(-time.Minute)
+	}
+	if objects.InTheFuture(record.ReturnedAt, o.now) { // The boot-watch that stored it ran on a node with a wrong clock.
+		record.ReturnedAt, record.BootedAfter = o.now, time.Time{}
+	}
+	return ended
+}
+
+func (o observer) cameBack(record *state.Node, node *corev1.Node, at time.Time) {
+	record.ReturnedAt, record.RestartFailedAt, record.StaleHeartbeat = at, time.Time{}, node.Annotations[virtv1.VirtHandlerHeartbeat]
+	limit, window := o.s.Settings.FlapLimit, o.s.Settings.FlapWindow
+	planned := slices.ContainsFunc(record.During(o.now, o.now), func(p health.Period) bool { return p.Cause.IsDrain() })
+	if planned || limit == 0 {
 		return
 	}
-	w.Recent = append(slices.DeleteFunc(w.Recent, func(t time.Time) bool { return now.Sub(t) >= window }), now)
-	if len(w.Recent) >= limit {
-		w.Recent, w.FlappingUntil = w.Recent[len(w.Recent)-limit:], now.Add(window)
+	record.Recent = append(slices.DeleteFunc(record.Recent, func(t time.Time) bool { return o.now.Sub(t) >= window }), o.now)
+	if len(record.Recent) >= limit {
+		record.Recent, record.FlappingUntil = record.Recent[len(record.Recent)-limit:], o.now.Add(window)
 	}
 }
 
-func (w watched) addReturn(event config.Event, now time.Time) {
-	events := []config.Event{event}
-	if w.Pending != nil {
-		events = append(events, w.Pending.Events...)
-		slices.Sort(events)
-	}
-	w.ReturnedAt, w.Opened, w.Pending = now, false, &state.Return{Events: slices.Compact(events), Since: now}
-}
-
-// Unavailable reports whether a node is down, cordoned, held or flapping. Nobody waits for such a node.
-func Unavailable(record *state.Node, node *corev1.Node, settings config.Settings, now time.Time) bool {
-	ready, _ := objects.NodeReady(node)
-	_, held := node.Annotations[names.Hold]
-	return !ready || held || node.Spec.Unschedulable || record.Flapping(settings, now)
-}
-
-func (w watched) timeCounts(settings *config.Settings, now time.Time) bool {
-	return settings != nil && settings.Mode != config.Paused && settings.InWindow(now) && !Unavailable(w.Node, w.now, w.settings, now)
-}
-
-// chargeTime uses up retryFor. Ticks that never ran cost nothing, so an outage cannot expire a return.
-func (w watched) chargeTime(settings *config.Settings, last, now time.Time) {
-	if w.Pending == nil || !w.Pending.Counting || !w.timeCounts(settings, now) {
+// noticeAbsences makes an absence its own trigger, as soon as home is well. Home need not settle again for that.
+func (o observer) noticeAbsences(record *state.Node, node *corev1.Node) {
+	remembered := o.s.RememberedHomes()
+	if remembered == nil || remembered.Nodes[node.Name].Departures == record.Departures || health.Trouble(node, o.s.DrainTaint()) != "" {
 		return
 	}
+	events := sets.New[config.Event]()
+	for _, vm := range remembered.VMs {
+		if stay := vm.Current(); stay.Home == node.Name && stay.Away != nil {
+			events.Insert(eventOf(stay.Away.Cause))
+		}
+	}
+	wanted := slices.DeleteFunc(sets.List(events), func(event config.Event) bool { return !o.wanted(event) })
+	if len(wanted) > 0 || len(events) == 0 {
+		record.Departures = remembered.Nodes[node.Name].Departures
+	}
+	switch {
+	case len(wanted) == 0:
+	case record.Pending == nil:
+		record.Owe(wanted[0], o.now)
+	default:
+		record.Pending.Spent, record.Pending.Parked = 0, false
+	}
+}
+
+func unavailable(s *snapshot.Snapshot, record *state.Node, node *corev1.Node, now time.Time) bool {
+	return gates.OfNode(node, *record, s.Settings, s.DrainTaint(), now).Unavailable()
+}
+
+func (o observer) retryForCounts(record *state.Node, node *corev1.Node) bool {
+	return o.s.SettingsErr == nil && o.s.Settings.Mode != config.Paused && o.s.Settings.InWindow(o.now) && !unavailable(o.s, record, node, o.now)
+}
+
+// chargeRetryFor charges nothing for ticks that never ran, so an outage cannot expire a return.
+func (o observer) chargeRetryFor(record *state.Node, node *corev1.Node) {
 	const lateness = time.Minute
-	w.Pending.Spent += max(0, min(now.Sub(last), settings.NextTick(last).Sub(last)+lateness))
+	if record.Pending != nil && record.Pending.Counting && o.retryForCounts(record, node) {
+		record.Pending.Spent += max(0, min(o.now.Sub(o.last), o.s.Settings.NextTick(o.last).Sub(o.last)+lateness))
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -44,7 +45,9 @@ func (w *nodeWatch) tick() (events []config.Event) {
 	if w.settings == nil {
 		s.SettingsErr = errors.New("a typo")
 	}
-	for _, notice := range Observe(s, w.now) {
+	var notices []Notice
+	w.State, notices = Observe(s, w.now)
+	for _, notice := range notices {
 		events = append(events, notice.Event)
 	}
 	return events
@@ -71,10 +74,15 @@ func TestEachReturnIsNoticedOnce(t *testing.T) {
 		}, []config.Event{config.Boot}},
 		"a new node": {func(w *nodeWatch) { w.node = fixture.Node("new", w.now) }, []config.Event{config.Boot}},
 		"a Node made again, with the same boot ID": {func(w *nodeWatch) { w.node.UID = "another" }, []config.Event{config.Boot}},
-		"a record that release 1 has rewritten":    {func(w *nodeWatch) { w.Nodes["a"].UID = "" }, nil},
+		"a record from release 1":                  {func(w *nodeWatch) { w.Nodes["a"].UID = "" }, nil},
 		"a blip between ticks":                     {func(w *nodeWatch) { w.setReady(corev1.ConditionTrue) }, []config.Event{config.Ready}},
 		"going down":                               {func(w *nodeWatch) { w.setReady(corev1.ConditionUnknown) }, nil},
 		"a boot ID that is blank":                  {func(w *nodeWatch) { w.node.Status.NodeInfo.BootID = "" }, nil},
+		"the drain taint comes off": {func(w *nodeWatch) {
+			w.node.Spec.Taints = []corev1.Taint{{Key: "kubevirt.io/drain"}}
+			w.tick()
+			w.node.Spec.Taints = nil
+		}, []config.Event{config.Uncordon}},
 		"an uncordon": {func(w *nodeWatch) {
 			w.node.Spec.Unschedulable = true
 			w.tick()
@@ -142,13 +150,13 @@ func TestThreeReturnsInAnHourHoldANodeForAnHour(t *testing.T) {
 	for gap, held := range map[time.Duration]bool{20 * time.Minute: true, 30 * time.Minute: false} {
 		w := newWatch(t)
 		for range 3 {
-			assert.False(t, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now))
+			assert.False(t, w.Nodes["a"].Flapping(*w.settings, w.now))
 			w.now = w.now.Add(gap)
 			w.boot()
 			w.tick()
 		}
-		assert.Equal(t, held, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now.Add(59*time.Minute)))
-		assert.False(t, Unavailable(w.Nodes["a"], w.node, *w.settings, w.now.Add(time.Hour)))
+		assert.Equal(t, held, w.Nodes["a"].Flapping(*w.settings, w.now.Add(59*time.Minute)))
+		assert.False(t, w.Nodes["a"].Flapping(*w.settings, w.now.Add(time.Hour)))
 	}
 }
 
@@ -159,14 +167,14 @@ func TestAReturnThatNoTickHasSeenStillSettles(t *testing.T) {
 	w.setReady(corev1.ConditionTrue)
 	s := fixture.Site(w.node)
 	s.State = w.State
-	CatchUp(s, w.now.Add(time.Hour))
-	assert.Equal(t, w.now, s.State.Nodes["a"].ReturnedAt)
+	s.TakenAt = w.now.Add(time.Hour)
+	assert.Equal(t, w.now, CaughtUp(s).State.Nodes["a"].ReturnedAt)
 	assert.Zero(t, w.Nodes["a"].ReturnedAt, "the stored state is left as it is")
 }
 
 func TestADrainBetweenTwoTicksIsNoticedOnce(t *testing.T) {
 	w := newWatch(t, "rememberHomes", "true")
-	w.homes.Nodes["a"] = homes.Node{DrainedAt: w.now}
+	w.homes.Nodes["a"] = homes.Node{Account: health.Account{Troubles: []health.Period{{Cause: health.Drained, From: w.now}}}}
 	assert.Equal(t, []config.Event{config.Uncordon}, w.tick())
 	assert.Empty(t, w.tick())
 }
@@ -192,5 +200,42 @@ func TestWhichRebootsCountAsFlapping(t *testing.T) {
 			w.tick()
 		}
 		assert.Equal(t, tc.want, w.Nodes["a"].Flapping(*w.settings, w.now), name)
+	}
+}
+
+func TestAnAbsenceIsItsOwnTrigger(t *testing.T) {
+	for _, tc := range []struct {
+		cause  health.Cause
+		events string
+		want   bool
+	}{
+		{health.Rebooted, "boot", true}, {health.Rebooted, "ready,uncordon", false}, {health.Down, "ready", true},
+		{homes.Moved, "uncordon", true}, {homes.Moved, "boot,ready", false}, {homes.Rehomed, "", true},
+	} {
+		w := newWatch(t, "rememberHomes", "true", config.KeyEvents, tc.events)
+		w.homes.VMs["vm"] = homes.VM{Stay: homes.Stay{Home: "a", Away: &homes.Absence{Cause: tc.cause}}}
+		w.homes.NoteDeparture("a")
+		w.tick()
+		assert.Equal(t, tc.want, w.Nodes["a"].Pending != nil, tc)
+		assert.Zero(t, w.Nodes["a"].ReturnedAt, "home need not settle again")
+		w.Nodes["a"].Pending = nil
+		w.tick()
+		assert.Nil(t, w.Nodes["a"].Pending, "it triggers once")
+	}
+}
+
+func TestWhatANodeSettlesFromAfterACordon(t *testing.T) {
+	for _, reboots := range []bool{true, false} {
+		w := newWatch(t)
+		w.node.Spec.Unschedulable = true
+		w.tick()
+		if reboots {
+			w.boot()
+		}
+		w.tick()
+		bootedAt := w.now
+		w.node.Spec.Unschedulable = false
+		w.tick()
+		assert.Equal(t, map[bool]time.Time{true: bootedAt, false: w.now}[reboots], w.Nodes["a"].ReturnedAt)
 	}
 }

@@ -22,7 +22,7 @@ func (t *Tick) serve(seen action.Observed, now time.Time) []action.Action {
 	if err := seen.Cluster.Problem(); err != nil {
 		return exit(err)
 	}
-	s := t.view(seen.Cluster, seen.Cluster.State)
+	s := t.view(seen.Cluster, CaughtUp(seen.Cluster).State)
 	st := seen.State.Clone()
 	st.SucceededAt = state.Stamp(now)
 	survey := report.TakeSurvey(t.view(s, withSuccess(s.State, now)), s.TakenAt)
@@ -37,6 +37,8 @@ func (t *Tick) serve(seen action.Observed, now time.Time) []action.Action {
 		recordPlan(st, t.self, survey.Due, now)
 	}
 	events := append(applyVerdicts(st, s, d), announceReasons(st, survey.Away)...)
+	st.Unfit = plan.Unfit(s, s.TakenAt, survey.Away)
+	park(st, s, d, survey.Away)
 	actions := append(survey.Due.Logs(), action.Save{State: st})
 	if d.start != "" {
 		actions = append(actions, action.StartJob{Trigger: d.start, Settings: s.Settings, Serves: d.serves})
@@ -66,7 +68,7 @@ func (t *Tick) afterServe(seen action.Observed, now time.Time) []action.Action {
 		news := countJobFailure(s, run, "it could not be created: "+text.OneLine(seen.StartErr), now)
 		return slices.Concat([]action.Action{action.Save{State: s.State}}, news, exit(seen.StartErr))
 	}
-	s := t.view(seen.Cluster, seen.Cluster.State)
+	s := t.view(seen.Cluster, CaughtUp(seen.Cluster).State)
 	t.plannedFor, t.plannedAt, t.planWanted = t.gates.digest(s), s.TakenAt, false
 	return t.rest(s, now)
 }

@@ -3,6 +3,7 @@
 package returns
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -140,12 +141,13 @@ func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 		return exit(seen.Cluster.StateErr)
 	}
 	t.job = seen.Cluster.Job
-	s := t.view(seen.Cluster, seen.State.Clone())
-	st := s.State
+	st, notices := Observe(t.view(seen.Cluster, seen.State), seen.Cluster.TakenAt)
+	s := t.view(seen.Cluster, st)
 	if t.backfill != nil {
 		st.Backfill = *t.backfill
 	}
-	news := slices.Concat(noticeReturns(s), reviewDown(s), reviewJob(s, now))
+	news := slices.Concat(announceReturns(s, notices), reviewDown(s), reviewJob(s, now))
+	reviewParked(s)
 	if jobhealth.Of(t.job, st, now).Phase == jobhealth.Stuck {
 		t.job = snapshot.Job{} // reviewJob deletes it.
 	}
@@ -154,7 +156,7 @@ func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 		st.Forget(s.TakenAt.Add(-max(s.Settings.Backoff.Window, s.Settings.Backoff.Max)))
 	}
 	// A busy node wakes a waiting tick often, and mostly only the clocks have moved.
-	onlyClocksMoved := len(news) == 0 && t.backfill == nil && !someNodeCameBack(st) && reflect.DeepEqual(st.Brakes, seen.State.Brakes)
+	onlyClocksMoved := len(news) == 0 && t.backfill == nil && !someNodeHasChanged(seen.State, st) && reflect.DeepEqual(st.Brakes, seen.State.Brakes)
 	t.stores = idle(s) || !onlyClocksMoved || now.Sub(t.recordedAt) >= min(s.Settings.PollInterval, successEvery)
 	t.stage, t.observed = recording, st
 	if !t.stores {
@@ -166,8 +168,8 @@ func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 	return append([]action.Action{action.Save{State: st}}, news...)
 }
 
-func noticeReturns(s *snapshot.Snapshot) (news []action.Action) {
-	for _, notice := range Observe(s, s.TakenAt) {
+func announceReturns(s *snapshot.Snapshot, notices []Notice) (news []action.Action) {
+	for _, notice := range notices {
 		s.State.Backfill.DueAt = state.Stamp(s.TakenAt) // The webhook may have been down with the node.
 		event := objects.Event{About: objects.NodeRef(notice.Node), Reason: "ReturnNoticed",
 			Message: "The node is back (" + string(notice.Event) + "). Its VMs come home once its gates are open."}
@@ -176,13 +178,10 @@ func noticeReturns(s *snapshot.Snapshot) (news []action.Action) {
 	return news
 }
 
-func someNodeCameBack(st *state.State) bool {
-	for _, record := range st.Nodes {
-		if record.ReturnedAt.Equal(st.ObservedAt) {
-			return true
-		}
-	}
-	return false
+func someNodeHasChanged(before, after *state.State) bool {
+	return !maps.EqualFunc(before.Nodes, after.Nodes, func(a, b *state.Node) bool {
+		return slices.Equal(a.Troubles, b.Troubles) && a.Departures == b.Departures
+	}) || before.Parked.Digest != after.Parked.Digest
 }
 
 func (t *Tick) afterRecord(seen action.Observed, now time.Time) []action.Action {
@@ -259,7 +258,7 @@ func waitedFor(s *snapshot.Snapshot) sets.Set[string] {
 		return nodes
 	}
 	for name, record := range s.State.Nodes {
-		if node := s.Nodes[name]; node != nil && record.Pending != nil && !Unavailable(record, node, s.Settings, s.TakenAt) {
+		if node := s.Nodes[name]; node != nil && record.Pending != nil && !record.Pending.Parked && !unavailable(s, record, node, s.TakenAt) {
 			nodes.Insert(name)
 		}
 	}

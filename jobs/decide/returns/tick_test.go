@@ -163,21 +163,13 @@ func TestTheBackfillsThrottleOutlivesATick(t *testing.T) {
 	assert.Equal(t, []int{0, 5, 10}, minutes)
 }
 
-func TestARestartThatRelease1LeftDownHaltsTheOthers(t *testing.T) {
+func TestARestartThatIsDownHaltsTheOthersUntilItIsBack(t *testing.T) {
 	guest := fixture.VM("x").Restartable().Stamped()
 	k := newTicker(guest)
 	down := fixture.VM("down").Away("c")
 	fixture.MarkRefused(down.VMI, "no PriorityClass")
 	k.s.Add(down.Owner, down.VMI)
-	k.s.State.InFlight = []state.Move{{ID: "1", UID: "old", Trip: state.Trip{Method: state.Restart}, Subject: k.s.WorkloadOf(down.VMI).Subject()}}
-	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.State}}
-	require.NoError(t, k.s.State.Encode(stored))
-
-	k.s.State.InFlight = nil
-	ended := &corev1.ConfigMap{}
-	require.NoError(t, k.s.State.Encode(ended))
-	stored.Data = ended.Data // Release 1 ends the move, and leaves the annotations alone.
-	k.s.Add(stored)
+	k.s.State.MarkDown(state.Move{ID: "1", UID: "old", Trip: state.Trip{Method: state.Restart}, Subject: k.s.WorkloadOf(down.VMI).Subject()})
 	done := k.tick(time.Minute)
 	assert.Contains(t, done, "RestartsHalted")
 	assert.NotContains(t, done, "StartJob")

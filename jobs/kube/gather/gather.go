@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/decide/home"
-	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/names"
@@ -89,11 +88,11 @@ func Nodes(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 }
 
 // Basics reads the Job, the settings, the state, the nodes and the namespaces: all that an idle tick needs.
-// If a restarted VM is down, it reads that too.
+// It also reads the restarted VMs that may be down, and those that wait for a decision.
 func Basics(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	r := newReader(c)
 	// The Job comes first, so that the state holds all that a finished one did.
-	return r.read(ctx, r.job, r.basics, r.down)
+	return r.read(ctx, r.job, r.basics, r.down, r.parked)
 }
 
 // Narrow reads the workloads that are away, and what bears on their moves.
@@ -125,7 +124,6 @@ func (r *reader) cluster(ctx context.Context) error {
 	if err := inOrder(r.basics, r.keeper, r.workloads, r.down, r.restarting)(ctx); err != nil {
 		return err
 	}
-	returns.CatchUp(r.s, r.s.TakenAt)
 	r.s.Parts.Workloads.Status = snapshot.Read
 	away := home.Away(r.s)
 	if len(away) == 0 && !r.whole {
@@ -135,6 +133,9 @@ func (r *reader) cluster(ctx context.Context) error {
 	for _, w := range away {
 		// Only these can be a target, or take a restart from one.
 		better := w.Ranking.Better(w.Node)
+		if len(better) == 0 { // Its home is gone.
+			continue
+		}
 		for _, choice := range slices.Concat(better, w.Ranking.Rivals(better[len(better)-1].Weight)) {
 			preferred.Insert(choice.Node.Name)
 		}

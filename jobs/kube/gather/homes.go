@@ -90,7 +90,8 @@ func (f *awayFilter) awayOn(owner *listedOwner, node string) bool {
 func (f *awayFilter) listed(kind string, meta *metav1.ObjectMeta, ranking home.Ranking) *listedOwner {
 	owner := &listedOwner{Owner: snapshot.Owner{UID: meta.UID}, ranking: ranking}
 	if f.placing {
-		owner.namespace, owner.Kind, owner.Name = meta.Namespace, kind, meta.Name
+		owner.namespace, owner.Kind, owner.Name, owner.Created = meta.Namespace, kind, meta.Name, meta.CreationTimestamp.Time
+		owner.Labels = meta.Labels
 	}
 	return owner
 }

@@ -14,7 +14,6 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/recovery"
-	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
@@ -52,11 +51,7 @@ func Refresh(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, w *home.
 		itsOwn := &client.ListOptions{Namespace: w.Namespace, Raw: new(kube.MigrationsOf(snapshot.NameOf(w)).Options())}
 		steps = append(steps, launchers, r.migrations(only, itsOwn))
 	}
-	if err := inOrder(inParallel(steps...), r.down)(ctx); err != nil {
-		return err
-	}
-	returns.CatchUp(s, s.TakenAt)
-	return nil
+	return inOrder(inParallel(steps...), r.down)(ctx)
 }
 
 // Moves reads the settings, the state, and what the cluster shows of each move in flight and of the named migrations.
@@ -126,6 +121,14 @@ func (r *reader) whyPending(ctx context.Context) error {
 func (r *reader) down(ctx context.Context) error {
 	r.s.Parts.Down.Status = snapshot.Read
 	return r.familiesOf(r.s.State.Watched())(ctx)
+}
+
+func (r *reader) parked(ctx context.Context) error {
+	var steps []step
+	for _, family := range r.s.State.Parked.Families {
+		steps = append(steps, r.family(family))
+	}
+	return inParallel(steps...)(ctx)
 }
 
 // restarting reads the replicas of the restarts in flight, by which a plan knows their new pods.

@@ -26,19 +26,45 @@ func SaveHomes(ctx context.Context, c *kube.Client, record *homes.Record, cm *co
 	return write(ctx, c, cm)
 }
 
-// UpdateHomes changes the record, whatever else has been written.
-func UpdateHomes(ctx context.Context, c *kube.Client, change func(*homes.Record)) error {
+// UpdateHomes changes the record, whatever else has been written. change reports whether there is anything to write.
+func UpdateHomes(ctx context.Context, c *kube.Client, change func(*homes.Record) bool) error {
 	return retry.OnError(Patience, objects.Raced, func() error {
 		cm, err := FetchHomes(ctx, c)
 		if err != nil {
 			return err
 		}
 		record, err := homes.Decode(cm)
+		if err != nil || !change(record) {
+			return err
+		}
+		return SaveHomes(ctx, c, record, cm)
+	})
+}
+
+// LoadAbsences reads the log of those that have ended.
+func LoadAbsences(ctx context.Context, c *kube.Client) (homes.Log, error) {
+	cm, err := fetch(ctx, c, names.Absences)
+	if err != nil {
+		return nil, err
+	}
+	return homes.DecodeLog(cm)
+}
+
+// LogAbsences adds to that log.
+func LogAbsences(ctx context.Context, c *kube.Client, ended []homes.Entry) error {
+	return retry.OnError(Patience, objects.Raced, func() error {
+		cm, err := fetch(ctx, c, names.Absences)
 		if err != nil {
 			return err
 		}
-		change(record)
-		return SaveHomes(ctx, c, record, cm)
+		log, err := homes.DecodeLog(cm)
+		if err == nil {
+			err = log.With(ended).Encode(cm)
+		}
+		if err != nil {
+			return err
+		}
+		return write(ctx, c, cm)
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package store reads and writes the ConfigMaps failback-state and failback-homes. Every write is a compare-and-swap.
+// Package store reads and writes failback's ConfigMaps. Every write is a compare-and-swap.
 package store
 
 import (

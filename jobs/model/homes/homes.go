@@ -1,15 +1,17 @@
-// Package homes is the record of where each VM ran until something drove it away, kept in ConfigMap failback-homes.
+// Package homes is the record of each VM's remembered home, kept in ConfigMap failback-homes, and the log of past absences.
+// Package home decides what goes into them.
 package homes
 
 import (
+	"cmp"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/names"
-	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/state"
 )
 
@@ -17,8 +19,13 @@ import (
 type Record struct {
 	Nodes map[string]Node `json:"nodes"`
 	// VMs is keyed by KeyOf, so that a new VMI keeps its entry and a new VM of the same name does not.
-	VMs     map[state.Key]VM `json:"vms"`
-	Unknown state.Unknown    `json:",embed"`
+	VMs map[state.Key]VM `json:"vms"`
+	// JudgedAt is when it was last known to be up to date.
+	JudgedAt time.Time `json:"judgedAt,omitzero"`
+	// DrainTaint is the key that KubeVirt's CR names.
+	DrainTaint string `json:"drainTaint,omitempty"`
+	// Off says that rememberHomes has been off since, so that it is out of date.
+	Off bool `json:"off,omitempty"`
 }
 
 // New returns an empty record.
@@ -26,59 +33,100 @@ func New() *Record { return &Record{Nodes: map[string]Node{}, VMs: map[state.Key
 
 // Node is what the record knows of a node.
 type Node struct {
-	// BootID and ReadySince are as last seen. If either differs, the node has been down since.
-	BootID     string    `json:"bootID,omitempty"`
-	ReadySince time.Time `json:"readySince,omitzero"`
-	// DrainedAt is when a VM last left it because of a cordon. Boot-watch may have missed the cordon itself.
-	DrainedAt time.Time     `json:"drainedAt,omitzero"`
-	DeletedAt time.Time     `json:"deletedAt,omitzero"`
-	Unknown   state.Unknown `json:",embed"`
+	health.Account
+	// Machine is its systemUUID. Cloned says that another node has had the same, so that it names no machine.
+	Machine string `json:"machine,omitempty"`
+	Cloned  bool   `json:"cloned,omitempty"`
+	// Departures counts the absences from it. Boot-watch acts on each change.
+	Departures int `json:"departures,omitempty"`
 }
 
-// VM is one VM's home.
+// NoteDeparture tells boot-watch that a VM is away from the node.
+func (r *Record) NoteDeparture(node string) {
+	known := r.Nodes[node]
+	known.Departures++
+	r.Nodes[node] = known
+}
+
+// VM is one VM's entry.
 type VM struct {
-	Home string `json:"home"`
-	// Instance is a digest of the VMI that was last seen on a node. It is empty for a VM that was stopped at home.
+	Stay
+	Change
+	// Untold says that the change has yet to get its event.
+	Untold bool `json:"untold,omitempty"`
+	// StandIn is set while the home's Node is gone.
+	StandIn *Stay `json:"standIn,omitempty"`
+	// Instance is a digest of the VMI that was last seen on a node. It is empty for a VM that was stopped in good times.
 	Instance state.Key `json:"vmi,omitempty"`
-	// Away is set while the VM is away, or down with its home.
+	// Starting is a digest of a later VMI, which has yet to get a node.
+	Starting     state.Key `json:"starting,omitempty"`
+	OutOfScopeAt time.Time `json:"outOfScopeAt,omitzero"`
+}
+
+// Stay is a home, and the absence from it if there is one. It is never changed in place.
+type Stay struct {
+	Home string   `json:"home"`
 	Away *Absence `json:"away,omitempty"`
-	// Former is the home that it has just restarted off. That node may yet turn out to have been going down.
-	Former  string        `json:"former,omitempty"`
-	Unknown state.Unknown `json:",embed"`
+}
+
+// Current returns the stay that the VM is brought back to.
+func (vm VM) Current() Stay { return ptr.Deref(vm.StandIn, vm.Stay) }
+
+// Change says how a VM got its home. It is empty for one that release 2 recorded.
+type Change struct {
+	Since    time.Time `json:"since,omitzero"`
+	Previous string    `json:"previous,omitempty"`
+	Rule     Rule      `json:"rule,omitempty"`
+}
+
+// Rule names a way in which a home changes.
+type Rule string
+
+// The rules.
+const (
+	FirstStart Rule = "first-start"
+	Migrated   Rule = "migrated"
+	ByCommand  Rule = "command"
+	Replaced   Rule = "node-replaced"
+	LongGone   Rule = "node-gone"
+	OutOfScope Rule = "out-of-scope"
+	TurnedOn   Rule = "turned-on"
+	ByAffinity Rule = "affinity"
+)
+
+// Because words the rule.
+func (r Rule) Because() string {
+	return map[Rule]string{
+		FirstStart: "it first ran there", Migrated: "it was migrated there off a home that was well", ByCommand: "someone ran `failback rehome` or `failback forget`",
+		Replaced: "that node is the same machine as its old home", LongGone: "its old home had been gone for a week", OutOfScope: "it had been out of scope for a week",
+		TurnedOn: "it ran there when rememberHomes was turned on again", ByAffinity: "its affinity prefers that node",
+	}[r]
 }
 
 // Absence says since when a VM has been away, and why.
 type Absence struct {
-	Since time.Time `json:"since"`
-	Cause Cause     `json:"cause"`
-	// Node is where it was last seen.
-	Node string `json:"node"`
-	// Ended says that its VMI died with that node, and lingers until someone starts the VM.
-	Ended bool `json:"ended,omitempty"`
+	Since time.Time    `json:"since"`
+	Cause health.Cause `json:"cause"`
+	// Node is where it was last seen, and Generation that of its VMI when its migrations were last read.
+	Node       string `json:"node"`
+	Generation int64  `json:"generation,omitempty"`
+	// DownFor is for how many seconds it had no node when it left.
+	DownFor int64 `json:"downFor,omitempty"`
 }
 
-// Cause is what happened to a home.
-type Cause string
-
-// The causes.
+// The causes of an absence from a home that had no trouble.
 const (
-	Drained  Cause = "drained"
-	Down     Cause = "down"
-	Fenced   Cause = "fenced"
-	Rebooted Cause = "rebooted"
-	Deleted  Cause = "deleted"
+	Restarted health.Cause = "restarted"
+	// Moved is a migration that was not meant to change the home.
+	Moved   health.Cause = "moved"
+	Rehomed health.Cause = "rehomed"
 )
 
-// Of words the cause, as in "node a was drained".
-func (c Cause) Of(node string) string {
-	switch c {
-	case Down:
-		return "node " + node + " went down"
-	case Rebooted:
-		return "node " + node + " rebooted"
-	default:
-		return "node " + node + " was " + string(c)
-	}
+// Explain words the cause of an absence.
+func Explain(cause health.Cause, home string) string {
+	return cmp.Or(map[health.Cause]string{
+		Restarted: "it was restarted on another node", Moved: "it was migrated for an update, a hotplug or an unknown end", Rehomed: "its home was changed",
+	}[cause], cause.Of(home))
 }
 
 // KeyOf returns the key of a VirtualMachine, a replica set or a bare VMI.
@@ -90,31 +138,4 @@ func OwnerOf(vmi metav1.Object) types.UID {
 		return ref.UID
 	}
 	return vmi.GetUID()
-}
-
-// Outage says whether a node is down, or has been since it was recorded. A nil node has been deleted.
-func (n Node) Outage(node *corev1.Node) Cause {
-	ready, since := objects.NodeReady(node)
-	switch {
-	case node == nil:
-		return Deleted
-	case !ready:
-		return Down
-	case objects.Fenced(node):
-		return Fenced
-	case n.BootID != "" && n.BootID != node.Status.NodeInfo.BootID:
-		return Rebooted
-	case !n.ReadySince.IsZero() && !n.ReadySince.Equal(since):
-		return Down
-	}
-	return ""
-}
-
-// Trouble is Outage, or else a cordon.
-func (n Node) Trouble(node *corev1.Node) Cause {
-	cause := n.Outage(node)
-	if cause == "" && node.Spec.Unschedulable {
-		return Drained
-	}
-	return cause
 }

@@ -8,6 +8,7 @@ const (
 	State            = "failback-state"
 	Policy           = "failback-policy"
 	Homes            = "failback-homes"
+	Absences         = "failback-absences"
 	// BootWatch names the CronJob, its Lease and its ServiceAccount.
 	BootWatch = "failback-boot-watch"
 	// Descheduler names the Job, its PodTemplate, ServiceAccount, ClusterRole and binding.
@@ -30,7 +31,7 @@ const (
 	PreferNoEvict = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 	ManagedBy     = "app.kubernetes.io/managed-by"
 	ManagedByUs   = "failback"
-	// Brakes is the annotation of failback-state that holds what stops restarts and delays Jobs.
+	// Brakes is the annotation in which version 1 of failback-state held what stops restarts and delays Jobs.
 	Brakes          = "vmfailback.io/brakes"
 	ServesReturnsOf = "vmfailback.io/serves"
 	// Pause is the annotation of failback-config that says what `failback pause` has interrupted.

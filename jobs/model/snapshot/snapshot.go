@@ -2,6 +2,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"time"
@@ -152,7 +153,7 @@ func (s *Snapshot) Problem() error {
 
 // RememberedHomes returns the record of homes, or nil if none is to be used.
 func (s *Snapshot) RememberedHomes() *homes.Record {
-	if !s.Settings.RememberHomes {
+	if !s.Settings.RememberHomes || s.Homes == nil || s.Homes.Off {
 		return nil
 	}
 	return s.Homes
@@ -209,4 +210,9 @@ func (s *Snapshot) NodeNamed(name string) (*corev1.Node, error) {
 }
 
 // DrainTaint returns the key of the taint by which KubeVirt empties a node.
-func (s *Snapshot) DrainTaint() string { return objects.DrainTaint(s.KubeVirt) }
+func (s *Snapshot) DrainTaint() string {
+	if s.KubeVirt == nil && s.Homes != nil { // An idle tick does not read the CR.
+		return cmp.Or(s.Homes.DrainTaint, objects.DrainTaint(nil))
+	}
+	return objects.DrainTaint(s.KubeVirt)
+}

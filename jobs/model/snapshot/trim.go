@@ -28,7 +28,7 @@ const LimitRanger = "kubernetes.io/limit-ranger"
 
 var judgedAnnotations = append([]string{
 	names.Evict, names.Brakes,
-	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation,
+	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation, virtv1.WorkloadUpdateMigrationAnnotation,
 	virtv1.MemoryOverheadAnnotationBytes, LimitRanger,
 	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
 }, NodeSelectorAnnotations...)

@@ -85,12 +85,22 @@ func (w *Workload) Subject() corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: virtv1.GroupVersion.String(), Kind: w.Kind(), Namespace: w.Namespace, Name: w.Name, UID: w.UID}
 }
 
-// HistoryKey returns the key of a VMI's or plain pod's history, and whether other replicas share it.
-func HistoryKey(object metav1.Object) (key state.Key, replica bool) {
-	if ref := metav1.GetControllerOf(object); ref != nil && (ref.Kind == names.KindVMIRS || ref.Kind == names.KindReplicaSet) {
-		return state.KeyOf(ref.Kind, object.GetNamespace(), ref.Name), true
+// HistoryID finds a VMI's or plain pod's history, and says whether other replicas share it.
+func HistoryID(object metav1.Object) (id state.HistoryID, replica bool) {
+	id = state.HistoryID{Key: state.KeyOf(names.KindVMI, object.GetNamespace(), object.GetName()), Owner: object.GetUID()}
+	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
+		id.Owner, replica = ref.UID, ref.Kind == names.KindVMIRS || ref.Kind == names.KindReplicaSet
+		if replica {
+			id.Key = state.KeyOf(ref.Kind, object.GetNamespace(), ref.Name)
+		}
 	}
-	return state.KeyOf(names.KindVMI, object.GetNamespace(), object.GetName()), false
+	return id, replica
+}
+
+// HistoryOf returns a VMI's or plain pod's history.
+func (s *Snapshot) HistoryOf(object metav1.Object) state.History {
+	id, _ := HistoryID(object)
+	return s.State.HistoryOf(id)
 }
 
 // Claims returns the claims that the workload uses now or would use after a restart.

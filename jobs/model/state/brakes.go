@@ -1,24 +1,16 @@
 package state
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
-	json "github.com/go-json-experiment/json/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"vmfailback.io/failback/jobs/model/limits"
-	"vmfailback.io/failback/jobs/model/names"
 )
 
 // longestBackoff caps the wait before a Job, or a refused move, is tried again.
 const longestBackoff = 30 * time.Minute
 
-// Brakes is what stops restarts and delays Jobs. It is stored in an annotation, because a release 1 Job that
-// finishes during an upgrade rewrites the data without the fields that it does not know, but leaves annotations alone.
+// Brakes is what stops restarts and delays Jobs.
 type Brakes struct {
 	// Down holds the restarts whose guests have not been seen to come back. While one is down, no other VM is restarted.
 	Down []Move `json:"restarts,omitempty"`
@@ -26,17 +18,15 @@ type Brakes struct {
 	// and KubeVirt never starts a Manual VM again.
 	Probation   []Move      `json:"probation,omitempty"`
 	JobFailures JobFailures `json:"jobFailures,omitzero"`
-	Unknown     Unknown     `json:",embed"`
 }
 
 // JobFailures counts the Jobs in a row that could not start, or died.
 type JobFailures struct {
 	Count int `json:"count,omitempty"`
 	// At, Cause and JobUID describe the latest.
-	At      time.Time `json:"at,omitzero"`
-	Cause   string    `json:"cause,omitempty"`
-	JobUID  types.UID `json:"jobUID,omitempty"`
-	Unknown Unknown   `json:",embed"`
+	At     time.Time `json:"at,omitzero"`
+	Cause  string    `json:"cause,omitempty"`
+	JobUID types.UID `json:"jobUID,omitempty"`
 }
 
 // RetryAt returns when the next Job may start. One failure may be chance, and is retried at once.
@@ -81,34 +71,3 @@ func (s *State) EndProbation(now time.Time) {
 
 // Watched returns the restarts whose guests may be down.
 func (b Brakes) Watched() []Move { return slices.Concat(b.Down, b.Probation) }
-
-// encodeBrakes lists the restarts in flight too. If release 1 then ends one, it is still watched until its guest is back.
-func (s *State) encodeBrakes(cm *corev1.ConfigMap) error {
-	brakes := s.Brakes
-	brakes.Down = slices.Clone(s.Down)
-	for _, move := range s.InFlight {
-		if move.Method == Restart {
-			move.Footprint = Footprint{}
-			brakes.Down = append(brakes.Down, move)
-		}
-	}
-	encoded, err := json.Marshal(brakes)
-	if err != nil {
-		return fmt.Errorf("encoding the state: %w", err)
-	}
-	delete(cm.Annotations, names.Brakes)
-	if string(encoded) != "{}" {
-		metav1.SetMetaDataAnnotation(&cm.ObjectMeta, names.Brakes, string(encoded))
-	}
-	return nil
-}
-
-func (s *State) decodeBrakes(cm *corev1.ConfigMap) error {
-	encoded, stored := cm.Annotations[names.Brakes]
-	if !stored {
-		return nil
-	}
-	err := limits.Unmarshal([]byte(encoded), &s.Brakes)
-	s.Down = slices.DeleteFunc(s.Down, func(move Move) bool { return s.Moving(move.ID) != nil })
-	return err
-}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	json "github.com/go-json-experiment/json/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/limits"
@@ -17,13 +17,11 @@ import (
 )
 
 const (
-	version = 1
-	mainKey = "state.json"
-	vmsKey  = "vms.json.gz"
+	version  = 2
+	mainKey  = "state.json"
+	vmsKey   = "vms.json.gz"
+	unfitKey = "unfit.json.gz"
 )
-
-// Unknown holds the fields of a record that a later release has added, so that a write keeps them.
-type Unknown = jsontext.Value
 
 // ErrUnusable marks a state that is corrupt or from a newer release. It is never overwritten.
 var ErrUnusable = errors.New("ConfigMap " + names.State + " is unusable, so nothing is moved")
@@ -39,6 +37,7 @@ type Summary struct {
 	Scope       *config.Scope
 	Counts      Counts
 	Nodes       map[string]*Node
+	Unfit       sets.Set[Key]
 	// Restarts holds those in flight.
 	Restarts []Move
 	// Pending counts the nodes whose return is pending.
@@ -59,12 +58,8 @@ func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
 // Summary returns the summary.
 func (s *State) Summary() *Summary {
 	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Nodes: s.Nodes, Pending: s.PendingReturns(), JobFailures: s.JobFailures.Count}
+	summary.Down, summary.Unfit = len(s.Down), sets.New(s.Unfit...)
 	summary.Restarts = slices.DeleteFunc(slices.Clone(s.InFlight), func(move Move) bool { return move.Method != Restart })
-	for _, move := range s.Down {
-		if move.Phase == Down {
-			summary.Down++
-		}
-	}
 	return summary
 }
 
@@ -92,17 +87,23 @@ func decodeMain(cm *corev1.ConfigMap) (*State, error) {
 	if s.Nodes == nil || slices.Contains(slices.Collect(maps.Values(s.Nodes)), nil) {
 		return nil, unusable(cm, fmt.Errorf("%s is corrupt: a node's record is null", mainKey))
 	}
-	if err := s.decodeBrakes(cm); err != nil {
-		return nil, unusable(cm, fmt.Errorf("its annotation %s is corrupt: %w", names.Brakes, err))
+	if header.Version == 1 {
+		if err := s.fromVersion1(cm); err != nil {
+			return nil, unusable(cm, err)
+		}
+	}
+	if packed, ok := cm.BinaryData[unfitKey]; ok {
+		if err := Unpack(packed, &s.Unfit); err != nil {
+			return nil, unusable(cm, fmt.Errorf("%s is corrupt: %w", unfitKey, err))
+		}
 	}
 	return s, nil
 }
 
 // OriginOf returns the ConfigMap without the state.
 func OriginOf(cm *corev1.ConfigMap) *corev1.ConfigMap {
-	rest := &corev1.ConfigMap{ObjectMeta: *cm.ObjectMeta.DeepCopy(), Data: maps.Clone(cm.Data), BinaryData: maps.Clone(cm.BinaryData)}
-	delete(rest.Data, mainKey)
-	delete(rest.BinaryData, vmsKey)
+	rest := &corev1.ConfigMap{ObjectMeta: *cm.ObjectMeta.DeepCopy()}
+	delete(rest.Annotations, names.Brakes)
 	return rest
 }
 
@@ -131,17 +132,17 @@ func unpack(packed []byte, into *VMs) error {
 // first: old runs, then the oldest history. Returns and moves in flight are never shed.
 func (s *State) Encode(cm *corev1.ConfigMap) error {
 	for {
-		text, err := json.Marshal(s)
-		if err != nil {
+		text, textErr := json.Marshal(s)
+		vms, vmsErr := Pack(s.VMs)
+		if err := errors.Join(textErr, vmsErr); err != nil {
 			return fmt.Errorf("encoding the state: %w", err)
 		}
-		packed, err := Pack(s.VMs)
-		if err != nil {
-			return fmt.Errorf("encoding the state: %w", err)
+		cm.Data, cm.BinaryData = map[string]string{mainKey: string(text)}, map[string][]byte{vmsKey: vms}
+		if len(s.Unfit) > 0 {
+			cm.BinaryData[unfitKey], _ = Pack(s.Unfit) // Strings always encode.
 		}
-		if len(text)+len(packed) <= MaxBytes {
-			cm.Data, cm.BinaryData = With(cm.Data, mainKey, string(text)), With(cm.BinaryData, vmsKey, packed)
-			return s.encodeBrakes(cm)
+		if len(text)+len(vms)+len(cm.BinaryData[unfitKey]) <= MaxBytes {
+			return nil
 		}
 		if !s.shed() {
 			return fmt.Errorf("the record of %d nodes does not fit in ConfigMap %s", len(s.Nodes), names.State)

@@ -15,6 +15,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
@@ -44,7 +45,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	again := &corev1.ConfigMap{}
 	require.NoError(t, s.Encode(again))
-	assert.JSONEq(t, main, again.Data["state.json"])
+	assert.JSONEq(t, testdata(t, "format-1-as-2.json"), again.Data["state.json"])
 	s, err = state.Decode(again)
 	require.NoError(t, err)
 	text, err := json.Marshal(s.VMs)
@@ -58,7 +59,7 @@ func TestSummarize(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, summary.Nodes, 1)
 	assert.Len(t, summary.Restarts, 1)
-	summary.Nodes, summary.Restarts = nil, nil
+	summary.Nodes, summary.Restarts, summary.Unfit = nil, nil, nil
 	assert.Equal(t, state.Summary{SucceededAt: fixture.Noon, Scope: &config.Scope{"apps"}, Counts: summary.Counts, Pending: 1}, *summary)
 	assert.Equal(t, 1, summary.Counts.Away["CoolingDown"])
 }
@@ -67,7 +68,7 @@ func TestAnUnusableStateSaysWhyAndTheWayOut(t *testing.T) {
 	for cause, cm := range map[string]*corev1.ConfigMap{
 		"state.json is corrupt":     stored(t, `{"version":1,`, `{}`),
 		"it has no version":         stored(t, `{}`, `{}`),
-		"a newer failback wrote it": stored(t, `{"version":2,"nodes":[]}`, `{}`),
+		"a newer failback wrote it": stored(t, `{"version":3,"nodes":[]}`, `{}`),
 		"a node's record is null":   stored(t, `{"version":1,"nodes":{"a":null}}`, `{}`),
 		"vms.json.gz is corrupt":    stored(t, `{"version":1}`, `[`),
 	} {
@@ -101,7 +102,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		site := fixture.Site()
 		site.State = s
-		returns.Observe(site, fixture.Noon)
+		s, _ = returns.Observe(site, fixture.Noon)
 		for len(s.InFlight) > 0 {
 			s.End(state.Run{}, s.InFlight[0], state.Outcome{Result: state.Succeeded}, fixture.Noon)
 		}
@@ -109,33 +110,24 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-func TestWhatALaterReleaseHasAddedIsKept(t *testing.T) {
-	const main = `{"version":1,"new":1,"nodes":{"a":{"bootID":"","new":2,"owed":{"events":null,"since":"2030-01-15T12:00:00Z","new":3}}},
-		"backfill":{"new":4},"counts":{"new":5}}`
-	cm := stored(t, main, `{"new":6,"history":{"key":{"new":7}}}`)
-	cm.Data["later.json"] = "8"
-	s, err := state.Decode(cm)
-	require.NoError(t, err)
-	again := s.Origin.DeepCopy()
-	require.NoError(t, s.Clone().Encode(again))
-	assert.JSONEq(t, main, again.Data["state.json"])
-	assert.Equal(t, "8", again.Data["later.json"])
-	s, err = state.Decode(again)
-	require.NoError(t, err)
-	vms, err := json.Marshal(s.VMs)
-	require.NoError(t, err)
-	assert.JSONEq(t, `{"new":6,"history":{"key":{"new":7}}}`, string(vms))
+func TestTheBrakesOfRelease2MoveIntoTheData(t *testing.T) {
+	cm := stored(t, `{"version":1,"inFlight":[{"id":"flying","method":"restart","phase":"started"}]}`, `{}`)
+	cm.Annotations = map[string]string{names.Brakes: `{"restarts":[{"id":"down","phase":"down"},{"id":"flying","phase":"started"}],"jobFailures":{"count":3}}`}
+	for range 2 {
+		s, err := state.Decode(cm)
+		require.NoError(t, err)
+		assert.Equal(t, state.Brakes{Down: []state.Move{{ID: "down", Phase: state.Down, Purpose: state.ForHome}}, JobFailures: state.JobFailures{Count: 3}}, s.Brakes)
+		cm = s.Origin.DeepCopy()
+		require.NoError(t, s.Encode(cm))
+		assert.Empty(t, cm.Annotations)
+	}
 }
 
-func TestTheBrakesSurviveAWriteByRelease1(t *testing.T) {
-	s, cm := state.New(), &corev1.ConfigMap{}
-	s.MarkDown(state.Move{ID: "down"})
-	s.JobFailures.Count = 3
-	require.NoError(t, s.Encode(cm))
-	cm.Data = stored(t, `{"version":1}`, `{}`).Data
-	after, err := state.Decode(cm)
-	require.NoError(t, err)
-	assert.Equal(t, s.Brakes, after.Brakes)
+func TestANewVMOfAnOldNameHasNoHistory(t *testing.T) {
+	s, old := state.New(), state.HistoryID{Key: "name", Owner: "old"}
+	s.NoteRefusal(old, "no", fixture.Noon)
+	assert.NotZero(t, s.HistoryOf(old))
+	assert.Zero(t, s.HistoryOf(state.HistoryID{Key: "name", Owner: "new"}))
 }
 
 func TestACloneSharesNothingThatChanges(t *testing.T) {
@@ -146,7 +138,7 @@ func TestACloneSharesNothingThatChanges(t *testing.T) {
 	for _, result := range []state.Result{state.Succeeded, state.Failed} {
 		clone := s.Clone()
 		clone.End(clone.Runs[0], clone.InFlight[0], state.Outcome{Result: result}, fixture.Noon)
-		returns.Observe(&snapshot.Snapshot{State: clone, Nodes: fixture.Site().Nodes, SettingsErr: errors.New("unread")}, fixture.Noon.Add(time.Minute))
+		returns.Observe(&snapshot.Snapshot{State: s, Nodes: fixture.Site().Nodes, SettingsErr: errors.New("unread")}, fixture.Noon.Add(time.Minute))
 	}
 	require.NoError(t, s.Encode(after))
 	assert.Equal(t, before, after)

@@ -13,8 +13,7 @@ type Counts struct {
 	AwayIn map[string]int            `json:"awayIn,omitempty"`
 	Moves  map[Method]map[Result]int `json:"moves,omitempty"`
 	// ToHome is a histogram of the time from a node's return to a VM's arrival.
-	ToHome  Histogram `json:"toHome,omitzero"`
-	Unknown Unknown   `json:",embed"`
+	ToHome Histogram `json:"toHome,omitzero"`
 }
 
 // Histogram is a Prometheus histogram of seconds. Buckets are cumulative, by upper bound.
@@ -22,7 +21,6 @@ type Histogram struct {
 	Buckets map[int]uint64 `json:"buckets,omitempty"`
 	Count   uint64         `json:"count"`
 	Sum     float64        `json:"sum"`
-	Unknown Unknown        `json:",embed"`
 }
 
 // toHomeBounds are the histogram's upper bounds, in seconds.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -31,11 +33,12 @@ type VMs struct {
 	History map[Key]History `json:"history,omitempty"`
 	// Announced holds the reason last announced for each VM that is away.
 	Announced map[Key]string `json:"told,omitempty"`
-	Unknown   Unknown        `json:",embed"`
 }
 
 // History holds a VM's recent moves, in Unix seconds.
 type History struct {
+	// Owner is a digest of the UID that it belongs to. If it is empty, the name alone decides.
+	Owner Key `json:"of,omitempty"`
 	// Ends says when each move ended, well or not, oldest first.
 	Ends []int64 `json:"ends,omitempty"`
 	// Began is when the first move of the latest round began. A replica older than that has not been moved.
@@ -43,17 +46,41 @@ type History struct {
 	Failed bool  `json:"failed,omitempty"`
 	// Cleared is when a descheduler strategy was last allowed to evict the VM.
 	Cleared int64 `json:"cleared,omitempty"`
+	// HomeSet is when `failback set-home` last changed the VM's affinity.
+	HomeSet int64 `json:"homeSet,omitempty"`
 	// Refusal is set while the cluster refuses to start the VM's move.
 	Refusal Refusal `json:"refusal,omitzero"`
-	Unknown Unknown `json:",embed"`
+}
+
+// HistoryID finds a history by the VM's name, and tells it from that of an earlier VM of the same name.
+type HistoryID struct {
+	Key   Key
+	Owner types.UID
+}
+
+func (id HistoryID) owner() Key { return KeyOf(string(id.Owner))[:4] }
+
+// HistoryOf returns a VM's history.
+func (s *State) HistoryOf(id HistoryID) History {
+	if h := s.VMs.History[id.Key]; h.Owner == "" || h.Owner == id.owner() {
+		return h
+	}
+	return History{}
+}
+
+// EditHistory changes a VM's history.
+func (s *State) EditHistory(id HistoryID, edit func(*History)) {
+	h := s.HistoryOf(id)
+	edit(&h)
+	h.Owner = id.owner()
+	s.VMs.History[id.Key] = h
 }
 
 // Refusal is a run of refused requests. They touched no VM, so they start no cooldown.
 type Refusal struct {
-	At      int64   `json:"at"`
-	Count   int     `json:"count"`
-	Message string  `json:"message"`
-	Unknown Unknown `json:",embed"`
+	At      int64  `json:"at"`
+	Count   int    `json:"count"`
+	Message string `json:"message"`
 }
 
 // RetryAt returns when a return may trigger the next try.
@@ -62,10 +89,10 @@ func (r Refusal) RetryAt() time.Time {
 }
 
 // NoteRefusal records that the cluster, or the policy, would not let a move start.
-func (s *State) NoteRefusal(key Key, message string, now time.Time) {
-	history := s.VMs.History[key]
-	history.Refusal = Refusal{At: now.Unix(), Count: history.Refusal.Count + 1, Message: fmt.Sprintf("%.300s", message)}
-	s.VMs.History[key] = history
+func (s *State) NoteRefusal(id HistoryID, message string, now time.Time) {
+	s.EditHistory(id, func(h *History) {
+		h.Refusal = Refusal{At: now.Unix(), Count: h.Refusal.Count + 1, Message: fmt.Sprintf("%.300s", message)}
+	})
 }
 
 // Last returns when the latest move ended, or the zero time.
@@ -81,7 +108,7 @@ func (h History) Last() time.Time {
 func (h History) Settled(created time.Time) History {
 	cleared := time.Unix(h.Cleared, 0)
 	if age := created.Sub(cleared); h.Cleared != 0 && age >= 0 && age <= restartWithin && h.Last().Before(cleared) {
-		return History{Ends: appendEnd(h.Ends, created), Began: h.Cleared, Unknown: h.Unknown}
+		return History{Ends: appendEnd(h.Ends, created), Began: h.Cleared, HomeSet: h.HomeSet}
 	}
 	return h
 }
@@ -96,19 +123,19 @@ func appendEnd(ends []int64, t time.Time) []int64 {
 	return append(slices.Clone(ends[max(0, len(ends)-mostEnds+1):]), t.Unix())
 }
 
-func (h History) after(move Move, result Result, now time.Time) History {
+func (h *History) noteEnd(move Move, result Result, now time.Time) {
 	began := move.StartedAt.Unix()
 	if move.Selector != "" && len(h.Ends) > 0 && h.Spares(move.Created) {
 		// Bringing several replicas home is one round, and must not double the backoff each time.
 		h.Ends, began = h.Ends[:len(h.Ends)-1], h.Began
 	}
-	return History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed, Unknown: h.Unknown}
+	*h = History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed, HomeSet: h.HomeSet}
 }
 
 // Forget drops the history that is too old to matter.
 func (s *State) Forget(before time.Time) {
 	for key, h := range s.VMs.History {
-		if h.Last().Before(before) && max(h.Cleared, h.Refusal.At) < before.Unix() {
+		if h.Last().Before(before) && max(h.Cleared, h.Refusal.At, h.HomeSet) < before.Unix() {
 			delete(s.VMs.History, key)
 		}
 	}

@@ -19,6 +19,16 @@ const (
 	Restart Method = "restart"
 )
 
+// Purpose is what a move is for.
+type Purpose string
+
+// The purposes.
+const (
+	ForHome Purpose = "home"
+	// ForPolicy is an eviction that a stock strategy wants. It has no target: the scheduler picks one.
+	ForPolicy Purpose = "policy"
+)
+
 // Trip says who goes where, and how.
 type Trip struct {
 	Namespace string `json:"namespace"`
@@ -33,6 +43,7 @@ type Trip struct {
 type Move struct {
 	Trip
 	Footprint
+	Purpose Purpose `json:"purpose"`
 	// ID is also the name of the migration, if there is one.
 	ID  string `json:"id"`
 	Key Key    `json:"key"`
@@ -49,8 +60,7 @@ type Move struct {
 	Weight    int64     `json:"weight"`
 	BootID    string    `json:"bootID"`
 	StartedAt time.Time `json:"startedAt"`
-	// Siblings counts the owner's other replicas before a restart, and SiblingKeys holds digests of their UIDs.
-	Siblings    int   `json:"siblings,omitempty"`
+	// SiblingKeys holds digests of the UIDs of the owner's other replicas before a restart. An empty one is not known.
 	SiblingKeys []Key `json:"siblingKeys,omitempty"`
 	// Pool is the pool that a restarted VM belongs to.
 	Pool  types.UID `json:"pool,omitempty"`
@@ -67,14 +77,13 @@ type Move struct {
 	// Withdrawn says that an operator has cancelled it, or that it gives way. Neither is a failure.
 	Withdrawn bool `json:"withdrawn,omitempty"`
 	// Lesser says that the target is not the VM's first choice.
-	Lesser  bool    `json:"lesser,omitempty"`
-	Unknown Unknown `json:",embed"`
+	Lesser bool `json:"lesser,omitempty"`
 }
 
 // Phase is how far a move has got. docs/architecture.md has the diagram.
 type Phase string
 
-// The phases. A move that release 1 has written has none, which counts as Stored: the cluster then shows the rest.
+// The phases.
 const (
 	// Stored means that the request may or may not have been made.
 	Stored  Phase = "stored"
@@ -87,9 +96,10 @@ const (
 
 // Family is a workload's owner with all its VMIs or plain pods, or else a bare VMI.
 type Family struct {
-	Subject corev1.ObjectReference
+	Subject corev1.ObjectReference `json:"subject"`
 	// Selector finds the replicas, if the owner has replicas, and Instance names the workload itself.
-	Selector, Instance string
+	Selector string `json:"selector,omitempty"`
+	Instance string `json:"instance"`
 }
 
 // Selects returns the family's selector. A bad one selects all: owner references still tell replicas apart.
@@ -113,6 +123,9 @@ func (m Move) Unexcused(now time.Time) time.Duration {
 func (m Move) Family() Family {
 	return Family{Subject: m.Subject, Selector: m.Selector, Instance: m.Name}
 }
+
+// HistoryID returns that of the workload that moves.
+func (m Move) HistoryID() HistoryID { return HistoryID{m.Key, m.Subject.UID} }
 
 // Moving returns the stored move with the given ID, or nil.
 func (s *State) Moving(id string) *Move {
@@ -177,7 +190,7 @@ func (s *State) End(run Run, move Move, outcome Outcome, now time.Time) {
 	if outcome.Result == NotStarted || outcome.Result == Cancelled {
 		return
 	}
-	s.VMs.History[move.Key] = s.VMs.History[move.Key].after(move, outcome.Result, now)
+	s.EditHistory(move.HistoryID(), func(h *History) { h.noteEnd(move, outcome.Result, now) })
 	s.Counts.countMove(move.Method, outcome.Result)
 	switch node := s.Nodes[move.To]; {
 	case node == nil:

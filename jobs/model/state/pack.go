@@ -5,7 +5,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
-	"maps"
 
 	json "github.com/go-json-experiment/json/v1"
 )
@@ -33,12 +32,4 @@ func Unpack[T any](packed []byte, into *T) error {
 		return err
 	}
 	return json.Unmarshal(text, into)
-}
-
-// With keeps the keys that a later release has added.
-func With[V string | []byte](data map[string]V, key string, value V) map[string]V {
-	merged := map[string]V{}
-	maps.Copy(merged, data)
-	merged[key] = value
-	return merged
 }

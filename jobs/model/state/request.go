@@ -83,3 +83,21 @@ func (s *State) Cancel(job types.UID, now time.Time) (withdrawn []Move) {
 	}
 	return withdrawn
 }
+
+// ParseTarget reads NAME or KIND/NAME, as kubectl spells kinds.
+func ParseTarget(arg string) (Target, error) {
+	prefix, name, hasKind := strings.Cut(arg, "/")
+	prefix, _, _ = strings.Cut(strings.ToLower(prefix), ".")
+	switch {
+	case !hasKind && arg != "":
+		return Target{Name: arg}, nil
+	case name == "":
+	case prefix == "vm", prefix == "vms", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVM):
+		return Target{names.KindVM, name}, nil
+	case prefix == "vmirs", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMIRS):
+		return Target{names.KindVMIRS, name}, nil
+	case prefix == "vmi", prefix == "vmis", strings.EqualFold(strings.TrimSuffix(prefix, "s"), names.KindVMI):
+		return Target{names.KindVMI, name}, nil
+	}
+	return Target{}, fmt.Errorf("%q is not NAME, vm/NAME, vmirs/NAME or vmi/NAME; give the namespace with -n", arg)
+}

@@ -43,7 +43,6 @@ type Outcome struct {
 	Owner     string    `json:"owner,omitempty"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	EndedAt   time.Time `json:"endedAt,omitzero"`
-	Unknown   Unknown   `json:",embed"`
 }
 
 // Trigger says what started a run.
@@ -79,9 +78,8 @@ type Run struct {
 	Request  Request  `json:"request,omitzero"`
 	Returned []string `json:"returned,omitempty"`
 	// Skips names the first of the VMs that Skipped counts.
-	Skips     []Skip  `json:"skips,omitempty"`
-	Cancelled bool    `json:"cancelled,omitempty"`
-	Unknown   Unknown `json:",embed"`
+	Skips     []Skip `json:"skips,omitempty"`
+	Cancelled bool   `json:"cancelled,omitempty"`
 }
 
 // Skip is a VM that a run left where it was.

@@ -115,14 +115,14 @@ func (p *plugin) past(name snapshot.Name) (cooldown.Past, error) {
 	if err != nil || past.VMI == nil {
 		return past, err
 	}
-	key, replica := snapshot.HistoryKey(past.VMI)
+	id, replica := snapshot.HistoryID(past.VMI)
 	past.Created, past.Replica = past.VMI.CreationTimestamp.Time, replica
 	stored, err := store.Load(p.ctx, p.client)
 	if apierrors.IsForbidden(err) {
 		return past, nil // A descheduler that is not failback's goes by KubeVirt's records alone.
 	}
 	if err == nil {
-		past.History = stored.VMs.History[key]
+		past.History = stored.HistoryOf(id)
 	}
 	return past, err
 }
@@ -132,12 +132,13 @@ func (p *plugin) noteClearance(vmi *virtv1.VirtualMachineInstance) {
 	if p.dryRun {
 		return
 	}
-	key, _ := snapshot.HistoryKey(vmi)
+	id, _ := snapshot.HistoryID(vmi)
 	now, backoff := time.Now(), p.args.backoff()
 	_, err := store.Update(p.ctx, p.client, func(st *state.State) {
-		history := st.VMs.History[key].Settled(vmi.CreationTimestamp.Time)
-		history.Cleared = now.Unix()
-		st.VMs.History[key] = history
+		st.EditHistory(id, func(h *state.History) {
+			*h = h.Settled(vmi.CreationTimestamp.Time)
+			h.Cleared = now.Unix()
+		})
 		if st.ObservedAt.IsZero() { // No boot-watch runs here to do it.
 			st.Forget(now.Add(-max(backoff.Window, backoff.Max)))
 		}

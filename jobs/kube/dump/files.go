@@ -1,4 +1,4 @@
-package main
+package dump
 
 import (
 	"bytes"
@@ -8,44 +8,34 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 
-	"vmfailback.io/failback/jobs/kube/dump"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
-// readFiles reads files, folders and standard input into one snapshot.
-func (a *app) readFiles(paths []string, recursive bool) (*snapshot.Snapshot, error) {
-	// Without a limit, the garbage of parsing would double what a large file takes.
-	const usualLimit = 500 << 20
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(usualLimit)
-	}
+// ReadFiles reads files, folders and, for "-", standard input into one snapshot.
+func ReadFiles(paths []string, recursive bool, stdin io.Reader) (s *snapshot.Snapshot, warnings []string, err error) {
 	var files []string
 	for _, path := range paths {
 		found, err := filesIn(path, recursive)
 		if err != nil {
-			return nil, badInput(err)
+			return nil, nil, err
 		}
 		files = append(files, found...)
 	}
-	reader := dump.NewReader()
+	r := NewReader()
 	for _, path := range files {
-		if err := a.readFile(reader, path); err != nil {
-			return nil, badInput(fmt.Errorf("%s: %w", describeFile(path), err))
+		if err := r.addFile(path, stdin); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", describeFile(path), err)
 		}
 	}
-	s, warnings, err := reader.Snapshot()
+	s, warnings, err = r.Snapshot()
 	if err != nil {
-		return nil, badInput(fmt.Errorf("%s: %w", describeFile(text.SomeOf(paths)), err))
+		return nil, nil, fmt.Errorf("%s: %w", describeFile(text.SomeOf(paths)), err)
 	}
-	for _, warning := range warnings {
-		a.note("warning: " + warning)
-	}
-	return s, nil
+	return s, warnings, nil
 }
 
 func describeFile(path string) string {
@@ -81,9 +71,9 @@ func filesIn(root string, recursive bool) (files []string, err error) {
 	return files, err
 }
 
-func (a *app) readFile(reader *dump.Reader, path string) error {
+func (r *Reader) addFile(path string, stdin io.Reader) error {
 	if path == "-" {
-		return readStream(reader, a.in)
+		return r.addStream(stdin)
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -94,19 +84,19 @@ func (a *app) readFile(reader *dump.Reader, path string) error {
 	case err != nil:
 		return err
 	case !info.Mode().IsRegular():
-		return readStream(reader, file)
-	case info.Size() > dump.MaxFileBytes:
-		return dump.ErrTooLarge
+		return r.addStream(file)
+	case info.Size() > MaxFileBytes:
+		return ErrTooLarge
 	}
-	return reader.Add(file)
+	return r.Add(file)
 }
 
-// readStream copies a pipe to a file first. One that is too long is then refused in seconds, and not after minutes of parsing.
-func readStream(reader *dump.Reader, in io.Reader) error {
+// addStream copies a pipe to a file first. One that is too long is then refused in seconds, and not after minutes of parsing.
+func (r *Reader) addStream(in io.Reader) error {
 	const smallEnough = 16 << 20
 	var start bytes.Buffer
 	if _, err := io.CopyN(&start, in, smallEnough); errors.Is(err, io.EOF) {
-		return reader.Add(&start)
+		return r.Add(&start)
 	} else if err != nil {
 		return err
 	}
@@ -116,12 +106,12 @@ func readStream(reader *dump.Reader, in io.Reader) error {
 	}
 	_ = os.Remove(copied.Name()) // Where an open file can be removed, not even a kill leaves it behind.
 	defer func() { _, _ = copied.Close(), os.Remove(copied.Name()) }()
-	size, err := io.Copy(copied, io.LimitReader(io.MultiReader(&start, in), dump.MaxFileBytes+1))
+	size, err := io.Copy(copied, io.LimitReader(io.MultiReader(&start, in), MaxFileBytes+1))
 	switch {
 	case err != nil:
 		return err
-	case size > dump.MaxFileBytes:
-		return dump.ErrTooLarge
+	case size > MaxFileBytes:
+		return ErrTooLarge
 	}
-	return reader.Add(io.NewSectionReader(copied, 0, size))
+	return r.Add(io.NewSectionReader(copied, 0, size))
 }

@@ -1,0 +1,87 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/launcher"
+	"vmfailback.io/failback/jobs/model/health"
+	"vmfailback.io/failback/jobs/model/homes"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+// The checks in this file say whether anyone wants the VM to go to the node that is called its home.
+
+func homeGone(w *home.Workload) *obstacle {
+	if w.Memory.Gone == "" || w.Ranking.AwayOn(w.Node) {
+		return nil
+	}
+	return stays(HomeGone, fmt.Sprintf("there is no node %s any more, so %s stands in for it", w.Memory.Gone, w.Node)).
+		until("Give its VMs another home with `failback rehome --from " + w.Memory.Gone + " --to NODE`, or with --here in place of --to.")
+}
+
+// pinnedByHand respects a migration that someone aimed elsewhere while home was well, unless they have asked for this VM since.
+func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
+	m := w.LastMigration()
+	if m == nil || home.AskerOf(m) != home.Someone || p.namesVMs() {
+		return nil
+	}
+	aim, at := m.Spec.AddedNodeSelector, m.CreationTimestamp.Time
+	aimedHere := len(aim) > 0 && labels.SelectorFromSet(aim).Matches(labels.Set(p.s.Nodes[w.Node].Labels))
+	homeWasWell := slices.ContainsFunc(w.Ranking.Best(), func(c home.Choice) bool {
+		return p.account(c.Node.Name).WellAt(at) && (p.s.State.Nodes[c.Node.Name] != nil || health.Trouble(c.Node, p.s.DrainTaint()) == "")
+	})
+	rehomedSince := w.Memory.Rule == homes.ByCommand && !w.Memory.Since.Before(at) || p.s.HistoryOf(w).HomeSet >= max(1, at.Unix())
+	if !aimedHere || !homeWasWell || rehomedSince {
+		return nil
+	}
+	return stays(PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node))
+}
+
+func (p *planner) awaitsAVerdict(w *home.Workload) *obstacle {
+	if !w.AwaitsAVerdict(p.s.State) {
+		return nil
+	}
+	return stays(Busy, "someone has migrated it, and the webhook has yet to record whether that has changed its home").until("Wait. If this lasts, run `failback check`.")
+}
+
+// restartedOffAWellHome keeps failback from restarting a VM back and forth with a balancer.
+func (p *planner) restartedOffAWellHome(w *home.Workload) *obstacle {
+	away := ptr.Deref(w.Memory.Away, homes.Absence{})
+	if away.Cause != homes.Restarted || p.restartAllowed() || w.Ranking[0].Weight > w.Ranking.Weight(w.Node) {
+		return nil
+	}
+	why := p.askForConsent(w, stays(NeedsRestart, "it was restarted off a home that was well, so it goes back only by a migration, and it cannot migrate there"))
+	if why.remedy == allowRestart {
+		why.remedy = "Allow one restart with `failback run " + thisVM + " --allow-restart`, or keep it there with `failback forget " + thisVM + "`."
+	}
+	return why
+}
+
+// Unfit returns the keys of the VMs that could be scheduled to their remembered home, but would not run there.
+func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) (keys []state.Key) {
+	p := sync.OnceValue(func() *planner { return newPlanner(s, now, Options{}) })
+	for _, row := range away {
+		w := row.Workload
+		if w.Memory.Home == nil || w.Pod == nil || !w.Ranking.AwayOn(w.Node) {
+			continue
+		}
+		next := &candidate{Next: launcher.Predict(s, w.Workload, state.Restart), w: w, method: state.Restart}
+		if canMigrate(w) {
+			next = &candidate{Next: launcher.Predict(s, w.Workload, state.Migrate), w: w, method: state.Migrate}
+		}
+		target := p().cluster.Node(w.Memory.Home.Name)
+		if cmp.Or(p().wouldNotRun(next, target), cpuBarsMigration(next, target), p().gates.ForClaims(target.Node, next.Claims)) != "" {
+			keys = append(keys, homes.KeyOf(homes.OwnerOf(w)))
+		}
+	}
+	return keys
+}
