@@ -130,7 +130,7 @@ func (k *keeper) load(ctx context.Context) error {
 		return err
 	}
 	if k.record == nil || cm.ResourceVersion != k.origin.ResourceVersion {
-		k.origin, k.unwritten, k.news = cm, false, nil
+		k.origin, k.unwritten, k.news, k.watchedSince = cm, false, nil, time.Time{}
 		k.record, err = homes.Decode(cm)
 	}
 	return err

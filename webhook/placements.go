@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,6 +42,8 @@ type placements struct {
 	vms, sets   kube.Mirror[owner]
 	// record is ConfigMap failback-homes as last seen, which is empty if there is none.
 	record atomic.Pointer[storedHomes]
+	// nodesChangedAt is nil unless they have since the last view.
+	nodesChangedAt atomic.Pointer[time.Time]
 	// changed wakes the leader.
 	changed chan struct{}
 }
@@ -55,7 +58,10 @@ type storedHomes struct {
 func followPlacements(ctx context.Context, c *kube.Client) *placements {
 	p := &placements{changed: make(chan struct{}, 1)}
 	changed := func() { signal(p.changed) }
-	p.nodes.Reduce, p.nodes.Changed = reduceNode, changed
+	p.nodes.Reduce, p.nodes.Changed = reduceNode, func() {
+		p.nodesChangedAt.CompareAndSwap(nil, new(time.Now()))
+		changed()
+	}
 	p.drainTaints.Reduce, p.drainTaints.Changed = func(kv client.Object) string { return objects.DrainTaint(kv.(*virtv1.KubeVirt)) }, changed
 	p.vmis.Reduce, p.vmis.Changed = func(vmi client.Object) home.VMI { return home.VMIOf(vmi) }, changed
 	p.vms.Reduce, p.vms.Changed = reduceOwner, changed
@@ -139,7 +145,8 @@ func (p *placements) drainTaint() string { return cmp.Or(slices.Collect(p.drainT
 
 // view takes a test for the namespaces in scope.
 func (p *placements) view(covered func(namespace string) bool) home.View {
-	view := home.View{Nodes: p.nodesByName(), DrainTaint: p.drainTaint(), VMIs: map[state.Key]home.VMI{}, Owners: map[state.Key]home.Owner{}}
+	changedAt := ptr.Deref(p.nodesChangedAt.Swap(nil), time.Now())
+	view := home.View{Nodes: p.nodesByName(), NodesChangedAt: changedAt, DrainTaint: p.drainTaint(), VMIs: map[state.Key]home.VMI{}, Owners: map[state.Key]home.Owner{}}
 	add := func(kind string, o owner) {
 		view.Owners[homes.KeyOf(o.uid)] = home.Owner{Kind: kind, Name: o.name, UID: o.uid, OutOfScope: o.several || !covered(o.name.Namespace)}
 	}

@@ -26,7 +26,7 @@ func (s *situation) noteThatItHasNoNode() {
 func (s *situation) followItsNode() {
 	trail, restarted := s.trail(), s.vmi.Instance != s.Instance
 	hop := trail.lastOff(s.Home)
-	hasBeenHome := s.Away != nil && hop.At.After(s.Away.Since) && !hop.At.Before(s.Since)
+	hasBeenHome := s.Away != nil && hop.isNews(s.Away, s.Change)
 	switch {
 	case s.Away != nil && s.vmi.Node == s.Home && len(trail.Hops) == 0 && restarted:
 		s.endAbsence(homes.ByRestart, s.placedAt(trail).Sub(s.vmi.created()))
@@ -71,7 +71,9 @@ func (s *situation) followed(stay homes.Stay, trail Trail) homes.Stay {
 	case away.Cause == homes.Restarted && stay.Home == s.Home && lateNews.Cause != "":
 		away.Cause = lateNews.Cause
 	}
-	if away.Cause != ptr.Deref(stay.Away, homes.Absence{}).Cause {
+	// Boot-watch stops trying for a VM that it cannot see, so one that is in sight again counts again.
+	backInSight := s.record.Off || !s.OutOfScopeAt.IsZero() || s.vmi.Instance != s.Instance
+	if backInSight || away.Cause != ptr.Deref(stay.Away, homes.Absence{}).Cause {
 		s.departedFrom = append(s.departedFrom, stay.Home)
 	}
 	away.Node = s.vmi.Node
@@ -131,11 +133,15 @@ func (s *situation) noteARestartAtHome() {
 func (s *situation) placedAt(trail Trail) time.Time { return cmp.Or(trail.PlacedAt, s.now) }
 
 func (s *situation) endAbsence(how homes.Way, downAgainFor time.Duration) {
-	s.ended = append(s.ended, homes.Entry{
-		Namespace: s.owner.Name.Namespace, Name: s.owner.Name.Name, Home: s.Home, Cause: s.Away.Cause, Left: s.Away.Since,
-		Back: s.now, How: how, DownSeconds: s.Away.DownFor + seconds(downAgainFor),
-	})
+	s.log(s.Stay, how, downAgainFor)
 	s.Away = nil
+}
+
+func (s *situation) log(stay homes.Stay, how homes.Way, downAgainFor time.Duration) {
+	s.ended = append(s.ended, homes.Entry{
+		Namespace: s.owner.Name.Namespace, Name: s.owner.Name.Name, Home: stay.Home, Cause: stay.Away.Cause, Left: stay.Away.Since,
+		Back: s.now, How: how, DownSeconds: stay.Away.DownFor + seconds(downAgainFor),
+	})
 }
 
 func seconds(d time.Duration) int64 { return int64(max(0, d) / time.Second) }

@@ -91,12 +91,13 @@ func (j *judge) observeNodes() {
 	for _, vm := range j.record.VMs {
 		names.Insert(vm.Home)
 	}
+	names.Delete("")
 	for name, node := range j.view.Nodes {
 		machines[node.Status.NodeInfo.SystemUUID] = append(machines[node.Status.NodeInfo.SystemUUID], name)
 	}
 	j.nodes, j.successors = make(map[string]homes.Node, len(names)), map[string]string{}
 	for name := range names {
-		before, look := j.record.Nodes[name], health.Sighting{Node: j.view.Nodes[name], DrainTaint: j.view.DrainTaint, Previous: j.now.Add(-watchLag), Now: j.now}
+		before, look := j.record.Nodes[name], health.Sighting{Node: j.view.Nodes[name], DrainTaint: j.view.DrainTaint, Previous: state.Stamp(cmp.Or(j.view.NodesChangedAt, j.now)).Add(-watchLag), Now: j.now}
 		if wasBlind := j.view.WatchedSince.IsZero() || j.view.Reread.Has(name); wasBlind && look.Node != nil {
 			look.Previous = j.record.JudgedAt
 		}
@@ -140,14 +141,14 @@ func (j *judge) judge(key state.Key, owner Owner) {
 		j.Doubts = append(j.Doubts, Doubt{s.vmi, owner, before.Current().Home})
 		return
 	}
-	if s.Untold && len(j.Events) < mostEvents {
+	if s.Untold && s.Home != "" && len(j.Events) < mostEvents {
 		s.Untold, j.Events = false, append(j.Events, s.homeChanged())
 	}
-	if s.Home == "" || s.VM == before {
+	if s.Home == "" || s.VM == before && len(s.departedFrom) == 0 {
 		return
 	}
 	j.vms[key], j.Ended = s.VM, append(j.Ended, s.ended...)
-	j.Write = j.Write || len(s.ended) > 0 || !reflect.DeepEqual(essentials(before), essentials(s.VM))
+	j.Write = j.Write || len(s.ended)+len(s.departedFrom) > 0 || !reflect.DeepEqual(essentials(before), essentials(s.VM))
 	for _, name := range s.departedFrom {
 		node := j.nodes[name]
 		node.Departures++
@@ -182,6 +183,10 @@ type situation struct {
 }
 
 func (s *situation) review() {
+	if s.Interrupted != nil {
+		s.log(homes.Stay{Home: s.Previous, Away: s.Interrupted}, homes.ByNewHome, 0)
+		s.Interrupted = nil
+	}
 	for _, rule := range rules {
 		if home := rule.newHome(s); home != "" && home != s.Home {
 			s.change(home, rule.name)
@@ -204,8 +209,8 @@ func (s *situation) change(home string, rule homes.Rule) {
 	default:
 		s.endAbsence(homes.ByNewHome, 0)
 	}
-	s.Change, s.Untold = homes.Change{Since: cmp.Or(s.meantAt, s.now), Previous: s.Home, Rule: rule}, rule != homes.FirstStart
-	s.Home, s.StandIn = home, nil
+	s.Change = homes.Change{Since: cmp.Or(s.meantAt, s.now), Previous: cmp.Or(s.Home, s.Previous), Rule: rule}
+	s.Home, s.StandIn, s.Untold = home, nil, s.Previous != ""
 	if rule == homes.FirstStart {
 		s.Instance = s.vmi.Instance
 	}

@@ -62,6 +62,7 @@ func (s *scene) judge() {
 		verdict = home.Judge(s.record, view, s.now)
 	}
 	verdict.Apply(s.record)
+	s.view.NodesChangedAt = time.Time{}
 	s.view.WatchedSince, s.ended, s.events = cmp.Or(s.view.WatchedSince, s.now), append(s.ended, verdict.Ended...), append(s.events, verdict.Events...)
 	if verdict.Write {
 		s.writes++
@@ -97,6 +98,9 @@ func (s *scene) tell(story string) {
 		s.now = s.now.Add(5 * time.Second)
 		act, name, _ := strings.Cut(word, "-")
 		node := s.view.Nodes[cmp.Or(name, "a")]
+		if act == "taint" {
+			s.view.NodesChangedAt = s.now
+		}
 		map[string]func(){
 			".":        s.judge,
 			"minutes":  func() { s.now = s.now.Add(4 * time.Minute) },
@@ -128,7 +132,11 @@ func (s *scene) tell(story string) {
 			"off":     func() { s.record.Off = true },
 			"unlabel": func() { s.setScope(true) },
 			"label":   func() { s.setScope(false) },
-			"prefer":  func() { s.trail.Affinity = fixture.Prefer(name) },
+			"forget": func() {
+				place := snapshot.Placement{Owner: snapshot.Owner{UID: "vm"}, Node: s.view.VMIs[key].Node}
+				home.Forgetting(&snapshot.Snapshot{Homes: s.record}, []snapshot.Placement{place}).Apply(s.record, s.now)
+			},
+			"prefer": func() { s.trail.Affinity = fixture.Prefer(name) },
 		}[act]()
 	}
 	s.judge()
@@ -139,11 +147,13 @@ func TestAHomeChangesOnlyByARule(t *testing.T) {
 		home string
 		rule homes.Rule
 	}{
-		"migrate-b":                        {"b", homes.Migrated},
-		"evict-b":                          {"b", homes.Migrated},
-		"migrate-b migrate-c":              {"c", homes.Migrated},
-		"migrate-b cordon":                 {"b", homes.Migrated},
-		"migrate-b cordon-b evict-c":       {"b", homes.Migrated},
+		"migrate-b":                  {"b", homes.Migrated},
+		"evict-b":                    {"b", homes.Migrated},
+		"migrate-b migrate-c":        {"c", homes.Migrated},
+		"migrate-b cordon":           {"b", homes.Migrated},
+		"migrate-b cordon-b evict-c": {"b", homes.Migrated},
+		"cordon . evict-b . uncordon . failback-a . week . migrate-c": {"c", homes.Migrated},
+		"stop forget . start-b":            {"b", homes.FirstStart},
 		"leader migrate-b":                 {"b", homes.Migrated},
 		"cordon . uncordon . migrate-b":    {"b", homes.Migrated},
 		"cordon . uncordon . hour evict-b": {"b", homes.Migrated},
@@ -202,7 +212,11 @@ func TestNothingElseChangesAHome(t *testing.T) {
 		"start-b . delete-a . clone-d clone-e":       homes.Restarted,
 		"clone-d . start-b . delete-a":               homes.Restarted,
 		"prefer-c start-b":                           homes.Restarted,
-		"migrate-b stale":                            "",
+		"cordon . evict-b . uncordon . failback-a . week . update-c":           homes.Moved,
+		"cordon . migrate-b . uncordon . failback-a . week . cordon . evict-c": health.Drained,
+		"cordon . migrate-b week uncordon . week leader":                       health.Drained,
+		"taint migrate-b minutes":                                              health.Tainted,
+		"migrate-b stale":                                                      "",
 	} {
 		s := newScene()
 		s.tell(story)
@@ -232,6 +246,7 @@ func TestEachAbsenceIsLogged(t *testing.T) {
 		"down . minutes start-b . up reboot . hour failback-a": "down migration, down 4m20s, away 1h4m45s",
 		"down . minutes up reboot . start-a":                   "rebooted restart, down 4m30s, away 4m30s",
 		"cordon . start-b . uncordon . start-a":                "drained restart, down 5s, away 20s",
+		"cordon . evict-b . forget":                            "drained new-home, down 0s, away 10s",
 		"down . up . hour start-a":                             "",
 		"stop . hour . reboot . start-a":                       "",
 	} {
@@ -251,6 +266,11 @@ func TestNothingIsWrittenWhileNothingMoves(t *testing.T) {
 	s.tell("cordon . evict-b . uncordon")
 	s.writes = 0
 	s.tell(". hour . leader . week")
+	assert.Zero(t, s.writes)
+	s.view.BootWatch = map[string]*state.Node{"c": {Account: health.Account{Troubles: []health.Period{{Cause: health.Rebooted, From: s.now}}}}}
+	s.tell(".")
+	s.writes = 0
+	s.tell(". . minutes")
 	assert.Zero(t, s.writes)
 }
 
@@ -277,4 +297,23 @@ func TestTheNewestVMIOfASetCounts(t *testing.T) {
 		view.Offer(order[1])
 		assert.Equal(t, replacement, view.VMIs[key])
 	}
+}
+
+func TestAVMThatIsInSightAgainIsOwedAgain(t *testing.T) {
+	for _, story := range []string{"off", "unlabel . label", "stop . start-b"} {
+		s := newScene()
+		s.tell("cordon . evict-b . uncordon")
+		before := s.record.Nodes["a"].Departures
+		s.tell(story)
+		assert.Greater(t, s.record.Nodes["a"].Departures, before, story)
+	}
+}
+
+func TestRehomeRefusesANodeThatTheAffinityOutranks(t *testing.T) {
+	guest := fixture.VM("x").With(fixture.PreferZone("east")).Away("c")
+	s := fixture.Site(guest.Objects()...)
+	s.Nodes["a"].Labels[corev1.LabelTopologyZone], s.Nodes["c"].Labels[corev1.LabelTopologyZone] = "east", "east"
+	fixture.Remember(s, guest, "a")
+	_, err := home.Rehoming(s, home.Placements(s), "", "a", "b")
+	assert.ErrorContains(t, err, "prefers other nodes to b")
 }

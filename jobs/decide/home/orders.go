@@ -104,8 +104,8 @@ func (o *Orders) add(place snapshot.Placement, to string, replicas map[types.UID
 	switch {
 	case to == "":
 		leave("is not running, so name its home with --to")
-	case place.Source == snapshot.FromAffinity && place.Home != to:
-		leave("has its home by affinity, which `failback set-home` changes")
+	case place.Affinity.AwayOn(to):
+		leave("has an affinity that prefers other nodes to " + to + "; label that node, or use `failback set-home`")
 	case place.Source != snapshot.FromMemory && replicas[place.Owner.UID] > 1:
 		leave("is one of several replicas, which get their homes from `failback set-home`")
 	default:
@@ -123,14 +123,12 @@ func (o Orders) Apply(record *homes.Record, now time.Time) (changed []Order) {
 		}
 		changed = append(changed, order)
 		vm.Change, vm.Untold = homes.Change{Since: state.Stamp(now), Previous: vm.Home, Rule: homes.ByCommand}, true
-		vm.Stay, vm.StandIn, vm.OutOfScopeAt = homes.Stay{Home: order.To}, nil, time.Time{}
+		vm.Interrupted, vm.Stay, vm.StandIn, vm.OutOfScopeAt = vm.Away, homes.Stay{Home: order.To}, nil, time.Time{}
 		if order.Node != "" && order.Node != order.To {
 			vm.Away = &homes.Absence{Since: vm.Since, Cause: homes.Rehomed, Node: order.Node}
 			record.NoteDeparture(order.To)
 		}
-		if record.VMs[key] = vm; order.To == "" {
-			delete(record.VMs, key)
-		}
+		record.VMs[key] = vm
 	}
 	return changed
 }

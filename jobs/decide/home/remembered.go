@@ -30,7 +30,7 @@ func (r *Ranker) Recall(owner types.UID, node string) Memory {
 		return Memory{}
 	}
 	vm, known := r.record.VMs[homes.KeyOf(owner)]
-	if !known {
+	if !known || vm.Home == "" {
 		return Memory{}
 	}
 	stay, memory := vm.Stay, Memory{Change: vm.Change}
@@ -82,7 +82,7 @@ func (m Memory) Into(affinity Ranking) Ranking {
 
 // Place returns a VM's row in the list of all homes.
 func (m Memory) Place(name snapshot.Name, owner snapshot.Owner, affinity Ranking, node string) snapshot.Placement {
-	place := snapshot.Placement{Namespace: name.Namespace, Name: name.Name, Node: node, Owner: owner, Undecided: m.Undecided}
+	place := snapshot.Placement{Namespace: name.Namespace, Name: name.Name, Node: node, Owner: owner, Affinity: affinity, Undecided: m.Undecided}
 	switch {
 	case m.Gone != "" && affinity.leavesAChoice():
 		place.Home, place.Source, place.Change = m.Gone, snapshot.FromMemory, m.Change

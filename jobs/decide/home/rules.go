@@ -51,6 +51,9 @@ func (s *situation) migratedOffAWellHome() string { return s.meantFrom(s.Stay) }
 
 // reachedItsAffinity changes no home that counts: the affinity had already overruled the old one.
 func (s *situation) reachedItsAffinity() string {
+	if hasUnjudgedTerms(s.trail().Affinity) {
+		return ""
+	}
 	ranking := s.ranker().Rank(s.trail().Affinity)
 	return s.whereItRunsIf(!ranking.AwayOn(s.vmi.Node) && ranking.Weight(s.vmi.Node) > ranking.Weight(s.Home) && s.view.Nodes[s.Home] != nil)
 }
@@ -64,9 +67,8 @@ func (s *situation) whereItRunsIf(holds bool) string {
 
 // meantFrom follows the migrations that people and balancers have made off a home since the VM was last known to be there.
 func (s *situation) meantFrom(stay homes.Stay) (meant string) {
-	for _, hop := range s.trail().Hops {
-		isNews := !hop.At.Before(s.Since) && (stay.Away == nil || hop.At.After(stay.Away.Since))
-		if isNews && hop.From == cmp.Or(meant, stay.Home) && s.wasMeant(hop) {
+	for _, hop := range s.trail().sinceLastAt(stay.Home) {
+		if hop.isNews(stay.Away, s.Change) && hop.From == cmp.Or(meant, stay.Home) && s.wasMeant(hop) {
 			meant, s.meantAt = hop.To, hop.At
 		}
 	}
@@ -76,10 +78,12 @@ func (s *situation) meantFrom(stay homes.Stay) (meant string) {
 // wasMeant tells a balancer's eviction from a drain's only if the node was watched, and has been well ever since.
 func (s *situation) wasMeant(hop Hop) bool {
 	source := s.nodes[hop.From]
-	switch hop.By {
-	case Someone:
+	switch {
+	case s.now.Sub(hop.At) > health.KeptFor:
+		return false
+	case hop.By == Someone:
 		return source.WellAt(hop.At)
-	case AnEviction:
+	case hop.By == AnEviction:
 		watched := !s.view.WatchedSince.IsZero() && !hop.At.Before(state.Stamp(s.view.WatchedSince))
 		return watched && len(source.During(hop.At.Add(-aftermath), s.now)) == 0
 	default:

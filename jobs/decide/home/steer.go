@@ -101,11 +101,11 @@ func (s Steering) aGateIsKnownToBeClosed(node *corev1.Node) bool {
 
 // outweighed reports whether the pod's own affinity prefers another node, or might.
 func (s Steering) outweighed(affinity *corev1.Affinity, node string) bool {
-	terms := Terms(affinity)
-	for _, term := range terms {
-		if slices.ContainsFunc(term.Preference.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool { return Unjudged(e.Key) }) {
-			return true
-		}
-	}
-	return len(terms) > 0 && NewRanker(slices.Collect(maps.Values(s.Nodes))...).Rank(affinity).AwayOn(node)
+	return hasUnjudgedTerms(affinity) || len(Terms(affinity)) > 0 && NewRanker(slices.Collect(maps.Values(s.Nodes))...).Rank(affinity).AwayOn(node)
+}
+
+func hasUnjudgedTerms(affinity *corev1.Affinity) bool {
+	return slices.ContainsFunc(Terms(affinity), func(term corev1.PreferredSchedulingTerm) bool {
+		return slices.ContainsFunc(term.Preference.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool { return Unjudged(e.Key) })
+	})
 }

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -84,6 +85,21 @@ func TrailOf(w *snapshot.Workload) Trail {
 	return trail
 }
 
+// sinceLastAt returns the hops after its latest arrival on a node. KubeVirt keeps old migrations for months.
+func (t Trail) sinceLastAt(node string) []Hop {
+	for i, hop := range slices.Backward(t.Hops) {
+		if hop.To == node {
+			return t.Hops[i+1:]
+		}
+	}
+	return t.Hops
+}
+
+// isNews reports whether a hop is later than the absence on record, if there is one, and than the home itself.
+func (h Hop) isNews(away *homes.Absence, change homes.Change) bool {
+	return h.From != "" && !h.At.Before(change.Since) && (away == nil || h.At.After(away.Since))
+}
+
 // lastOff returns the latest hop from a node, or the zero value.
 func (t Trail) lastOff(node string) Hop {
 	for _, hop := range slices.Backward(t.Hops) {
@@ -101,6 +117,5 @@ func (w *Workload) AwaitsAVerdict(st *state.State) bool {
 		return false
 	}
 	hop := TrailOf(w.Workload).lastOff(w.Memory.Home.Name)
-	isNews := hop.At.After(w.Memory.Away.Since) && !hop.At.Before(w.Memory.Since)
-	return isNews && hop.By == Someone && st.Node(hop.From).WellAt(hop.At)
+	return hop.isNews(w.Memory.Away, w.Memory.Change) && hop.By == Someone && st.Node(hop.From).WellAt(hop.At)
 }

@@ -25,6 +25,8 @@ type View struct {
 	VMIs   map[state.Key]VMI
 	// WatchedSince is since when the nodes have been judged without a gap. It is zero for a leader's first pass.
 	WatchedSince time.Time
+	// NodesChangedAt is when the watch first showed a change that no pass has seen.
+	NodesChangedAt time.Time
 	// Trails and Reread answer the doubts of an earlier verdict. Reread holds the nodes that the watch had wrong.
 	Trails map[state.Key]Trail
 	Reread sets.Set[string]

@@ -3,11 +3,13 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/home"
@@ -67,7 +69,14 @@ func (p *planner) restartedOffAWellHome(w *home.Workload) *obstacle {
 }
 
 // Unfit returns the keys of the VMs that could be scheduled to their remembered home, but would not run there.
-func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) (keys []state.Key) {
+// One that cannot be judged now, such as a stopped one, keeps its last verdict while it is away.
+func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) []state.Key {
+	keys := sets.New[state.Key]()
+	for _, key := range s.State.Unfit {
+		if s.Homes != nil && s.Homes.VMs[key].Current().Away != nil {
+			keys.Insert(key)
+		}
+	}
 	p := sync.OnceValue(func() *planner { return newPlanner(s, now, Options{}) })
 	for _, row := range away {
 		w := row.Workload
@@ -78,10 +87,12 @@ func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) (keys []state.Key) 
 		if canMigrate(w) {
 			next = &candidate{Next: launcher.Predict(s, w.Workload, state.Migrate), w: w, method: state.Migrate}
 		}
+		key := homes.KeyOf(homes.OwnerOf(w))
+		keys.Delete(key)
 		target := p().cluster.Node(w.Memory.Home.Name)
 		if cmp.Or(p().wouldNotRun(next, target), cpuBarsMigration(next, target), p().gates.ForClaims(target.Node, next.Claims)) != "" {
-			keys = append(keys, homes.KeyOf(homes.OwnerOf(w)))
+			keys.Insert(key)
 		}
 	}
-	return keys
+	return slices.Sorted(maps.Keys(keys))
 }

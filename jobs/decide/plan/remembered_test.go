@@ -150,4 +150,7 @@ func TestAHomeWhereTheGuestWouldHangIsStoredForSteering(t *testing.T) {
 	s.Nodes["b"].Labels[virtv1.HostModelCPULabel+"Rare"] = "true"
 	maps.DeleteFunc(s.Nodes["a"].Labels, func(key, _ string) bool { return home.Unjudged(key) })
 	assert.Equal(t, slices.Collect(maps.Keys(s.Homes.VMs)), unfit())
+	s.State.Unfit = unfit()
+	clear(s.VMIs)
+	assert.Len(t, unfit(), 1, "it is stopped")
 }

@@ -31,7 +31,7 @@ func TestSurvey(t *testing.T) {
 		"bad settings":              {fixture.VM("x"), "typo", returned, plan.Stopped, report.Proceed},
 		"too big":                   {fixture.VM("x").Memory("64Gi"), "active", returned, plan.NoRoomAtHome, report.Insufficient},
 		"it waits for consent":      {fixture.VM("x").Bridged(), "active", returned, plan.NeedsRestart, report.Wait},
-		"it has opted out":          {fixture.VM("x").Method("never"), "active", returned, plan.OptedOut, report.NothingToDo},
+		"it has opted out":          {fixture.VM("x").Annotate(names.Method, "never"), "active", returned, plan.OptedOut, report.NothingToDo},
 		"paused, with no return":    {fixture.VM("x"), "paused", func(*snapshot.Snapshot) {}, plan.Paused, report.NothingToDo},
 		"report, with no return":    {fixture.VM("x"), "report", func(*snapshot.Snapshot) {}, plan.ReportOnly, report.NothingToDo},
 		"during a manual run": {fixture.VM("x"), "active", func(s *snapshot.Snapshot) {
@@ -44,7 +44,7 @@ func TestSurvey(t *testing.T) {
 			returned(s)
 			s.State.SucceededAt = fixture.Yesterday
 		}, plan.Stopped, report.Proceed},
-		"the workloads were not read": {fixture.VM("x").Method("never"), "active", func(s *snapshot.Snapshot) {
+		"the workloads were not read": {fixture.VM("x").Annotate(names.Method, "never"), "active", func(s *snapshot.Snapshot) {
 			returned(s)
 			s.Parts.Workloads = snapshot.Part{}
 		}, plan.OptedOut, report.Wait},

@@ -161,7 +161,11 @@ func (o observer) cameBack(record *state.Node, node *corev1.Node, at time.Time) 
 // noticeAbsences makes an absence its own trigger, as soon as home is well. Home need not settle again for that.
 func (o observer) noticeAbsences(record *state.Node, node *corev1.Node) {
 	remembered := o.s.RememberedHomes()
-	if remembered == nil || remembered.Nodes[node.Name].Departures == record.Departures || health.Trouble(node, o.s.DrainTaint()) != "" {
+	if remembered == nil {
+		record.Departures = 0 // They all count again when the record is back.
+		return
+	}
+	if remembered.Nodes[node.Name].Departures == record.Departures || health.Trouble(node, o.s.DrainTaint()) != "" {
 		return
 	}
 	events := sets.New[config.Event]()

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// keptFor is how long a trouble is remembered after its end.
-	keptFor = 48 * time.Hour
+	// KeptFor is how long a trouble is remembered after its end.
+	KeptFor = 48 * time.Hour
 	// mostOfACause bounds the account of a node that flaps.
 	mostOfACause = 2
 )
@@ -51,7 +51,7 @@ type Sighting struct {
 
 // Observe returns the account after a look, and the troubles that the look has shown to be over.
 func (a Account) Observe(look Sighting) (Account, []Period) {
-	a.Troubles = slices.DeleteFunc(slices.Clone(a.Troubles), func(p Period) bool { return !p.Lasts() && look.Now.Sub(p.Until) > keptFor })
+	a.Troubles = slices.DeleteFunc(slices.Clone(a.Troubles), func(p Period) bool { return !p.Lasts() && look.Now.Sub(p.Until) > KeptFor })
 	present := Troubles(look.Node, look.DrainTaint)
 	for _, cause := range slices.Concat(present, a.traces(look.Node)) {
 		if !a.Latest(cause).Lasts() {
@@ -130,16 +130,16 @@ func (a *Account) add(p Period) {
 func (a Account) Merge(other Account, now time.Time) (Account, []Period) {
 	var missed []Period
 	for _, p := range other.Troubles {
-		own, until := a.Latest(p.Cause), cmp.Or(p.Until, now)
+		own := a.Latest(p.Cause)
 		switch {
-		case p.Heard, own.Lasts(), p.From.After(now), now.Sub(cmp.Or(p.Until, p.From)) >= keptFor:
+		case p.Heard, own.Lasts(), p.From.After(now), now.Sub(cmp.Or(p.Until, p.From)) >= KeptFor:
 		case p.From.After(own.Until):
-			p.Until, p.Heard = until, true
+			p.Until, p.Heard = cmp.Or(p.Until, now), true
 			a.add(p)
 			missed = append(missed, p)
-		case own.Heard && until.After(own.Until):
+		case own.Heard && p.Until.After(own.Until):
 			a.Troubles = slices.Clone(a.Troubles)
-			a.Troubles[slices.Index(a.Troubles, own)].Until = until
+			a.Troubles[slices.Index(a.Troubles, own)].Until = p.Until
 		}
 	}
 	return a, missed

@@ -48,12 +48,14 @@ func (r *Record) NoteDeparture(node string) {
 	r.Nodes[node] = known
 }
 
-// VM is one VM's entry.
+// VM is one VM's entry. Its Home is empty from a `forget` of the stopped VM until its next start.
 type VM struct {
 	Stay
 	Change
 	// Untold says that the change has yet to get its event.
 	Untold bool `json:"untold,omitempty"`
+	// Interrupted is the absence that a command has ended, until that is in the log.
+	Interrupted *Absence `json:"interrupted,omitempty"`
 	// StandIn is set while the home's Node is gone.
 	StandIn *Stay `json:"standIn,omitempty"`
 	// Instance is a digest of the VMI that was last seen on a node. It is empty for a VM that was stopped in good times.

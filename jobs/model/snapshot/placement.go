@@ -25,6 +25,8 @@ type Placement struct {
 	Owner Owner `json:"owner,omitzero"`
 	// Change says how it got a remembered home.
 	Change homes.Change `json:"homeChange,omitzero"`
+	// Affinity says on which nodes its affinity alone would make it away.
+	Affinity interface{ AwayOn(node string) bool } `json:"-"`
 	// Undecided says that it has just left its remembered home, and that the record has yet to say what that means.
 	Undecided bool `json:"-"`
 }

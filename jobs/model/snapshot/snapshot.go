@@ -159,14 +159,6 @@ func (s *Snapshot) RememberedHomes() *homes.Record {
 	return s.Homes
 }
 
-// GoodSettings returns the settings, or nil if they are bad.
-func (s *Snapshot) GoodSettings() *config.Settings {
-	if s.SettingsErr != nil {
-		return nil
-	}
-	return &s.Settings
-}
-
 // InScope reports whether failback looks after a namespace. While the settings are bad, the last
 // good ones decide.
 func (s *Snapshot) InScope(namespace string) bool {
