@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+
+	"vmfailback.io/failback/jobs/model/homes"
 )
 
 var (
@@ -68,5 +70,19 @@ func TestASeedReplaysExactly(t *testing.T) {
 		_, err = Run(n, &second)
 		require.NoError(t, err)
 		assert.Equal(t, first.String(), second.String())
+	}
+}
+
+func TestHomesLastForMonths(t *testing.T) {
+	total := Tally{}
+	for n := range *seeds {
+		tally, err := RunMonths(n)
+		require.NoError(t, err, "seed %d", n)
+		for name, count := range tally {
+			total[name] += count
+		}
+	}
+	for _, rule := range []homes.Rule{homes.FirstStart, homes.Migrated, homes.ByCommand, homes.Replaced, homes.LongGone, homes.OutOfScope, homes.TurnedOn, homes.ByAffinity} {
+		assert.Positive(t, total[string(rule)], rule)
 	}
 }

@@ -167,7 +167,5 @@ func (a Account) During(from, until time.Time) (touching []Period) {
 	return touching
 }
 
-// WellAt allows for stored times having whole seconds.
-func (a Account) WellAt(t time.Time) bool {
-	return len(a.During(t.Add(time.Second), t.Add(time.Second))) == 0
-}
+// WellAt reports whether no trouble touches that time.
+func (a Account) WellAt(t time.Time) bool { return len(a.During(t, t)) == 0 }
