@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -83,12 +84,40 @@ func (b *bench) homes(ctx context.Context) error {
 	if err != nil || after.ResourceVersion != before.ResourceVersion {
 		return errors.Join(err, errors.New("the record was written although nothing moved"))
 	}
+	logKiB, err := c.endAnAbsenceWithTheLogFull(ctx, atHome)
+	if err != nil {
+		return err
+	}
 	b.table.add(large.String()+": the leading replica's peak memory", series{peakMiB(ours)}.in("MiB"), "")
 	b.table.add("The same: the record", fmt.Sprintf("%d KiB, not written while nothing moved", len(after.BinaryData["homes.json.gz"])>>10), "")
+	b.table.add("The same: the log of absences, when full", fmt.Sprintf("%d KiB", logKiB), "")
 	b.table.compare("Median time to create a launcher pod", "ms", medians[plain], "a webhook that changes nothing", medians[unchanged])
 	b.table.compare("The same, if it is steered", "ms", medians[steered], "a webhook that changes nothing", medians[unchanged])
 	b.table.compare("The same", "ms", medians[steered], "fixed-patch webhook", medians[byFixedPatch])
 	return nil
+}
+
+// endAnAbsenceWithTheLogFull has the leader rewrite the largest log, and returns its size.
+func (c *cluster) endAnAbsenceWithTheLogFull(ctx context.Context, vmi *virtv1.VirtualMachineInstance) (kib int, err error) {
+	random, cm := rand.New(rand.NewPCG(1, 2)), &corev1.ConfigMap{ObjectMeta: c.Failback.OwnMeta(names.Absences)}
+	var log homes.Log
+	for i := range c.vms {
+		first, _, _ := c.place(i)
+		left := fixture.Noon.Add(time.Duration(random.IntN(1e6)) * time.Second)
+		log = append(log, homes.Entry{
+			Namespace: fixture.Namespace, Name: vmName(i), Home: first, Cause: health.Down, How: homes.ByMigration,
+			Left: left, Back: left.Add(time.Duration(random.IntN(1e4)) * time.Second), DownSeconds: random.Int64N(600),
+		})
+	}
+	err = errors.Join(log.Encode(cm), client.IgnoreNotFound(c.Client.Delete(ctx, cm)), c.Client.Create(ctx, cm))
+	err = errors.Join(err, store.UpdateHomes(ctx, c.Failback, func(record *homes.Record) bool {
+		record.VMs[homes.KeyOf(homes.OwnerOf(vmi))] = homes.VM{Stay: homes.Stay{Home: vmi.Status.NodeName, Away: &homes.Absence{Cause: health.Drained}}}
+		return true
+	}))
+	return len(cm.BinaryData["absences.json.gz"]) >> 10, errors.Join(err, lab.Until(ctx, "the absence is logged", func() (bool, error) {
+		log, err := store.LoadAbsences(ctx, c.Failback)
+		return slices.ContainsFunc(log, func(e homes.Entry) bool { return e.Cause == health.Drained }), err
+	}))
 }
 
 func isSteered(pod *corev1.Pod) bool {
