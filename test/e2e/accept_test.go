@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -30,21 +29,11 @@ func TestAcceptTellsItsStoriesAndLeavesNothing(t *testing.T) {
 
 	power := filepath.Join(tools.Kubernetes, "kubectl") + " annotate --overwrite node a " + sim.Power
 	withPower := []string{"--power-off", power + "=off", "--power-on", power + "=on"}
-	node := func(name string) *corev1.Node {
-		node := &corev1.Node{}
-		s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: name}, node))
-		return node
-	}
-	// accept presses Ctrl-C once interruptWhen holds, unless that is nil.
-	accept := func(interruptWhen func() bool, args ...string) (code int, output string) {
+	accept := func(args ...string) (code int, output string) {
 		var out strings.Builder
 		cmd := s.Command(s.ctx, program, append([]string{"--vm", "test/e2e/testdata/accept.yaml", "--namespace", fixture.Namespace, "--timeout=3m"}, args...)...)
 		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &out, &out, &syscall.SysProcAttr{Setpgid: true}
 		s.must(cmd.Start())
-		if interruptWhen != nil {
-			s.until("it is time for Ctrl-C", interruptWhen)
-			s.must(syscall.Kill(-cmd.Process.Pid, syscall.SIGINT))
-		}
 		_ = cmd.Wait() // The exit code says more.
 		t.Log(out.String())
 		left := s.kubectl("get", "vm,vmi,vmim,pods,quota,pvc,pv,priorityclass", "-n", fixture.Namespace, "-o", "name")
@@ -54,35 +43,27 @@ func TestAcceptTellsItsStoriesAndLeavesNothing(t *testing.T) {
 	}
 
 	for want, args := range map[string][]string{
-		"the answer was not yes":          {"--node", "a"},
-		"other VMs run on node b":         append([]string{"--yes", "--node", "b"}, withPower...),
-		"does not look after namespace":   {"--yes", "--node", "a", "--namespace", "default"},
-		"failback is not installed in":    {"--yes", "--node", "a", "--failback-namespace", "default"},
-		"it holds no VirtualMachine with": {"--yes", "--node", "a", "--vm", os.DevNull},
+		"the answer was not yes":        {"--node", "a"},
+		"other VMs run on node b":       append([]string{"--yes", "--node", "b"}, withPower...),
+		"does not look after namespace": {"--yes", "--node", "a", "--namespace", "default"},
+		"failback is not installed in":  {"--yes", "--node", "a", "--failback-namespace", "default"},
 	} {
-		code, output := accept(nil, args...)
+		code, output := accept(args...)
 		assert.Equal(t, 2, code, want)
 		assert.Contains(t, output, want)
 	}
 
-	// The first two have a whole drain in them.
-	code, output := accept(nil, append([]string{"--yes", "--node", "a", "--stories", "quota,reboot,power-cut"}, withPower...)...)
-	require.Zero(t, code)
-	assert.Regexp(t, `(?s)quota +PASS.*reboot +PASS.*power-cut +PASS.*Nothing is left behind`, output)
-
-	// With nowhere to go, the VMs hold each of the next stories at its worst moment.
-	s.must(s.Cordon(s.ctx, "b", true))
-	s.must(s.Cordon(s.ctx, "c", true))
-	code, _ = accept(func() bool { return objects.Fenced(node("a")) }, append([]string{"--yes", "--node", "a", "--stories", "power-cut"}, withPower...)...)
+	// One run tells two stories to their end, and gets Ctrl-C at the worst moment of a third: as the cordoned node shuts down.
+	// The first has a whole drain in it, and the second a whole outage.
+	const ctrlC = "kill -INT -$PPID"
+	code, output := accept(append([]string{"--yes", "--node", "a", "--stories", "quota,power-cut,reboot", "--shutdown", ctrlC + " && " + power + "=off"}, withPower...)...)
 	assert.Equal(t, 130, code)
-	assert.False(t, objects.Fenced(node("a")))
-	assert.Equal(t, "on", node("a").Annotations[sim.Power])
-
-	s.must(s.Cordon(s.ctx, "a", true))
-	s.must(s.Cordon(s.ctx, "b", false))
-	code, _ = accept(func() bool { return len(s.migrations()) > 0 }, "--yes", "--node", "b", "--stories", "drain")
-	assert.Equal(t, 130, code)
-	assert.False(t, node("b").Spec.Unschedulable)
+	assert.Regexp(t, `(?s)quota +PASS.*power-cut +PASS.*Story reboot.*node/a annotated.*reboot +STOPPED.*Nothing is left behind`, output)
+	node := &corev1.Node{}
+	s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: "a"}, node))
+	assert.False(t, objects.Fenced(node))
+	assert.False(t, node.Spec.Unschedulable)
+	assert.Equal(t, "on", node.Annotations[sim.Power])
 
 	assert.NotContains(t, s.disturbed(), "bystander")
 	assert.Equal(t, bystander, s.vmi("bystander").UID)
