@@ -42,7 +42,7 @@ test: unit ## Run the unit tests, then those of the disk tool and the alerts, th
 	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
 
 unit: ## Run the tests that need no cluster, and the simulator
-	go test ./cmd/... ./jobs/... ./webhook/... ./test/simulator
+	go test ./cmd/... ./jobs/... ./webhook/... ./test/simulator ./test/accept
 
 race: ## Run the unit tests with the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./cmd/... ./jobs/... ./webhook/...

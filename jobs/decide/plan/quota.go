@@ -39,7 +39,7 @@ func (p *planner) quotaFor(next *candidate) (waitsFor string, why *obstacle) {
 		return quota, nil
 	}
 	return "", stays(MigrationRefused, "a quota would refuse its target pod: "+quota).
-		until("Raise the quota: a migration needs room for a second pod. failback then goes on by itself.")
+		until("Raise the quota: a migration needs room for a second pod. If another migration holds that room, wait for its end.")
 }
 
 func (p *planner) migratedJustNow(namespace string) bool {
