@@ -155,13 +155,13 @@ func TestHomeDiesDuringTheFirstMove(t *testing.T) {
 	run := s.ended(s.job())
 	assert.False(t, run.Succeeded)
 	assert.Contains(t, run.Log, "a went down again, so the migration was cancelled")
-	s.until("the migration is gone", func() bool { return len(s.migrations()) == 0 })
 	assert.Equal(t, []string{"vm0"}, s.disturbed())
 	assert.Equal(t, guest, s.vmi("vm0").UID)
 	assert.Equal(t, 3, s.on("b"))
 
 	s.must(s.Stall(s.ctx, "a"))
 	s.must(s.PowerOn(s.ctx, "a"))
+	s.until("the migration is gone", func() bool { return len(s.migrations()) == 0 })
 	s.serveAll()
 	assert.Equal(t, 3, s.on("a"))
 }
