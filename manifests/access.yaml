@@ -84,27 +84,43 @@ spec:
     resourceRules:
     # Admission sees every kind of patch, and a server-side apply, as one of these two.
     - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs], scope: Namespaced}
+    - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [jobs], scope: Namespaced}
   matchConditions:
   - name: may-not-read-the-keys
     expression: >-
       !['failback-ca', 'failback-webhook-tls'].all(secret,
       authorizer.group('').resource('secrets').namespace(request.namespace).name(secret).check('get').allowed())
+  - name: a-cronjob-or-by-boot-watch
+    expression: >-
+      request.kind.kind == 'CronJob' ||
+      request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':failback-boot-watch'
   variables:
+  - name: isJob
+    expression: request.kind.kind == 'Job'
   - name: byWebhook
     expression: request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':failback-webhook'
-  # For each part of the CronJob, the fields that may differ. The server keeps those of the metadata.
+  # For each part of the object, the fields that may differ. The server keeps those of the metadata.
   - name: free
-    expression: "{'spec': ['schedule', 'timeZone'], 'metadata': ['generation', 'managedFields', 'resourceVersion']}"
-  validations:
-  - expression: request.operation == 'UPDATE' && object.spec.jobTemplate == oldObject.spec.jobTemplate
-    reason: Forbidden
-    message: a jobTemplate in failback's namespace can reach its Secrets, so only someone who may read them may write one; ask an administrator
-  - expression: >-
-      !variables.byWebhook || request.operation == 'UPDATE' && variables.free.all(part,
+    expression: >-
+      {'spec': variables.isJob ? ['activeDeadlineSeconds'] : ['schedule', 'timeZone'],
+      'metadata': ['generation', 'managedFields', 'resourceVersion']}
+  - name: onlyFreeFieldsDiffer
+    expression: >-
+      request.operation == 'UPDATE' && variables.free.all(part,
       [dyn(object)[part], dyn(oldObject)[part]].all(fields, fields.all(field,
       field in variables.free[part] || dyn(object)[part][?field] == dyn(oldObject)[part][?field])))
+  validations:
+  - expression: variables.isJob || request.operation == 'UPDATE' && dyn(object).spec.jobTemplate == dyn(oldObject).spec.jobTemplate
+    reason: Forbidden
+    message: a jobTemplate in failback's namespace can reach its Secrets, so only someone who may read them may write one; ask an administrator
+  - expression: "!variables.byWebhook || variables.onlyFreeFieldsDiffer"
     reason: Forbidden
     message: the webhook may change only the CronJob's schedule and timeZone; make other changes in your overlay
+  - expression: >-
+      !variables.isJob || variables.onlyFreeFieldsDiffer &&
+      dyn(oldObject).spec.template.spec.?serviceAccountName.orValue('') == 'failback-boot-watch'
+    reason: Forbidden
+    message: boot-watch may change only activeDeadlineSeconds, and only of its own Jobs; make other changes in your overlay
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -71,6 +71,8 @@ rules:
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get, watch, delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-boot-watch], verbs: [get, update]}
+# To extend its own Job, whose name is generated. Admission policy failback-cronjobs limits the patch to the deadline.
+- {apiGroups: [batch], resources: [jobs], verbs: [patch]}
 # The record of homes, and whether it is being kept.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-homes], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get]}

@@ -7,15 +7,15 @@ spec:
   # Both are copied from failback-config: set them there.
   schedule: "* * * * *"
   timeZone: UTC
-  # Allow would pile up pods that cannot start, and Forbid would skip every tick behind a pod on a dead node.
-  # A tick may be ended at any point: the next one takes over its wait.
-  concurrencyPolicy: Replace
+  # Forbid would skip every tick behind a pod on a dead node. A Lease admits one boot-watch.
+  concurrencyPolicy: Allow
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
       backoffLimit: 0
-      activeDeadlineSeconds: 3600
+      # So that pods that cannot start do not pile up. A tick that has work raises its own to an hour.
+      activeDeadlineSeconds: 240
       template:
         metadata:
           labels:
@@ -52,6 +52,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
             - name: FAILBACK_POD
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
+            - name: FAILBACK_JOB
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.labels['batch.kubernetes.io/job-name']"}}
             - name: FAILBACK_NODE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: GOMEMLIMIT

@@ -4,6 +4,7 @@ package bootwatch
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -39,7 +40,11 @@ func Run(ctx context.Context, c *kube.Client, options Options) error {
 	self, started := names.Self(), time.Now()
 	log := klog.FromContext(ctx).WithValues("run", self.Name, "kubernetesNode", self.KubernetesNode)
 	l := &loop{client: c, options: options, watches: gateWatches{client: c, waker: kube.NewWaker()}}
-	held, err := lease.Hold(klog.NewContext(ctx, log), c, self, func(ctx context.Context) error { return l.run(ctx, returns.NewTick(self, started)) })
+	held, err := lease.Hold(klog.NewContext(ctx, log), c, self, func(ctx context.Context) error {
+		stop := extendDeadline(ctx, c, c.Own(os.Getenv(names.EnvJob)))
+		defer stop()
+		return l.run(ctx, returns.NewTick(self, started))
+	})
 	switch {
 	case ctx.Err() != nil:
 		log.Info("Boot-watch was told to stop; the returns that are pending stay so")

@@ -23,6 +23,7 @@ func TestWhatEachRoleMayDoWithJobs(t *testing.T) {
 	s.asOperator()
 	s.noAccountReachesTheKeys()
 	s.mayStartOnlyTheJob(s.impersonate("operator"))
+	s.bootWatchPatchesOnlyItsDeadline()
 
 	own, withKey := s.Failback.Namespace, s.shippedJob()
 	withKey.Name, withKey.Spec.Template.Spec.Volumes[0].VolumeSource = "other", corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "failback-ca"}}
@@ -54,6 +55,23 @@ func TestWhatEachRoleMayDoWithJobs(t *testing.T) {
 	s.kubectl("create", "rolebinding", "-n", fixture.Namespace, "batch", "--role=batch", "--user=tenant")
 	withKey.Namespace = fixture.Namespace
 	s.until("other namespaces are left alone", func() bool { return create("tenant") == nil })
+}
+
+func (s *site) bootWatchPatchesOnlyItsDeadline() {
+	tick, other := s.startTick(), s.shippedJob()
+	other.Name = "not-a-tick"
+	other.Spec.Suspend = new(true)
+	s.create(other)
+	bootWatch := s.connect(s.as(names.BootWatch))
+	patch := func(job *batchv1.Job, text string) error {
+		return bootWatch.Patch(s.ctx, job.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(text)), client.DryRunAll)
+	}
+	const deadline = `{"spec":{"activeDeadlineSeconds":3600}}`
+	assert.NoError(s.t, patch(tick, deadline))
+	assert.ErrorContains(s.t, patch(other, deadline), "only of its own Jobs")
+	for _, text := range []string{`{"spec":{"parallelism":2}}`, `{"spec":{"ttlSecondsAfterFinished":0}}`, `{"metadata":{"finalizers":["example.com/hold"]}}`} {
+		assert.ErrorContains(s.t, patch(tick, text), "only activeDeadlineSeconds", text)
+	}
 }
 
 const newImage = `[{"op":"replace","path":"/spec/jobTemplate/spec/template/spec/containers/0/image","value":"other"}]`

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"vmfailback.io/failback/jobs/bootwatch"
 	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
@@ -77,13 +78,19 @@ func TestAnIdleTickReadsNoWorkloadAndWritesOnlyItsLeaseAndTime(t *testing.T) {
 		defer mu.Unlock()
 		requests = append(requests, r.Method+" "+r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:])
 	}})
-	s.tick()
-	mu.Lock()
-	defer mu.Unlock()
-	assert.Subset(t, []string{
+	allowed := []string{
 		"GET failback-config", "GET failback-state", "GET nodes", "GET namespaces", "GET failback-boot-watch", "PUT failback-boot-watch", "PUT failback-state",
 		"GET failback-descheduler",
-	}, requests)
+	}
+	began := time.Now()
+	tick := s.startTick()
+	require.True(t, s.ended(tick).Succeeded)
+	if time.Since(began) >= bootwatch.ExtendAfter { // On a busy machine, even an idle tick may take that long.
+		allowed = append(allowed, "PATCH "+tick.Name)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	assert.Subset(t, allowed, requests)
 	assert.Contains(t, requests, "GET nodes")
 	assert.Nil(t, s.job())
 }

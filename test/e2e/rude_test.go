@@ -1,9 +1,9 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +14,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -100,35 +99,33 @@ func TestAStuckMigrationSaysWhyAndHoldsNoOther(t *testing.T) {
 	s.must(s.PowerOn(s.ctx, "c"))
 }
 
-func TestTicksThatCannotStartDoNotPileUp(t *testing.T) {
-	s := newSite(t)
-	shipped := &batchv1.CronJob{}
-	s.must(s.Client.Get(s.ctx, s.Failback.Own(names.BootWatch), shipped))
-	// The webhook leaves a copy's schedule alone, so each round can make it miss a later minute.
-	cronJob := &batchv1.CronJob{ObjectMeta: s.Failback.OwnMeta("copy"), Spec: shipped.Spec}
-	cronJob.Spec.JobTemplate.Spec.Template.Spec.NodeSelector["missing"] = "label"
-	s.undo("delete", "cronjob", "copy", "-n", names.DefaultNamespace)
-	s.create(cronJob)
-	began := time.Now().UTC().Add(-20 * time.Minute).Truncate(time.Minute)
-	cronJob.Status.LastScheduleTime = &metav1.Time{Time: began}
-	s.must(s.Client.Status().Update(s.ctx, cronJob))
-	for round := 1; round <= 3; round++ {
-		due := began.Add(time.Duration(round) * time.Minute)
-		// Only an edit that leaves the schedule as it is wakes the controller at once. A later one would spoil its write.
-		s.must(s.Merge(s.ctx, cronJob, fmt.Sprintf(`{"spec":{"suspend":true,"schedule":"%d * * * *"}}`, due.Minute())))
-		s.must(s.Merge(s.ctx, cronJob, `{"spec":{"suspend":false}}`))
-		s.until("the CronJob has started a tick", func() bool {
-			s.must(s.Client.Get(s.ctx, client.ObjectKeyFromObject(cronJob), cronJob))
-			return !cronJob.Status.LastScheduleTime.Time.Before(due)
-		})
+func TestOnlyATickThatWorksOutlivesItsShortDeadline(t *testing.T) {
+	s := newSite(t, lab.Settings{"settleTime": "1h"})
+	cronJob := &batchv1.CronJob{}
+	s.must(s.Client.Get(s.ctx, s.Failback.Own(names.BootWatch), cronJob))
+	assert.Equal(t, batchv1.AllowConcurrent, cronJob.Spec.ConcurrencyPolicy, "the next tick must not end one that works")
+	assert.LessOrEqual(t, *cronJob.Spec.JobTemplate.Spec.ActiveDeadlineSeconds, int64(300))
+
+	s.away(fixture.VM("db"))
+	s.reboot("a")
+	working := s.startTick()
+	s.until("the tick has an hour", func() bool {
+		s.must(s.Client.Get(s.ctx, client.ObjectKeyFromObject(working), working))
+		return *working.Spec.ActiveDeadlineSeconds == 3600
+	})
+
+	untilCheckSays := func(pattern string) {
+		says := regexp.MustCompile("boot-watch +failed +" + pattern)
+		s.until("check says "+pattern, func() bool { return says.MatchString(s.exec("failback", "check").out) })
 	}
-	s.until("one Job and one pod are left", func() bool {
-		left := s.kubectl("get", "jobs,pods", "-n", names.DefaultNamespace, "-o", "name")
-		return strings.Count(left, "job.batch/copy-") == 1 && strings.Count(left, "pod/copy-") == 1
+	s.must(s.Cordon(s.ctx, "infra", true))
+	stuck := s.startTick()
+	untilCheckSays("it cannot start: .*were unschedulable")
+	s.must(s.Merge(s.ctx, stuck, `{"spec":{"activeDeadlineSeconds":1}}`)) // As if its time were up.
+	s.until("its pod is gone", func() bool {
+		return s.kubectl("get", "pods", "-n", names.DefaultNamespace, "-l", batchv1.JobNameLabel+"="+stuck.Name, "-o", "name") == ""
 	})
-	s.until("check quotes the scheduler", func() bool {
-		return strings.Contains(s.exec("failback", "check").out, "didn't match Pod's node affinity/selector")
-	})
+	untilCheckSays("its Job ran out of time: .*were unschedulable")
 }
 
 // readyz returns "" until a replica answers.

@@ -46,6 +46,7 @@ const (
 	EnvNamespace = "FAILBACK_NAMESPACE"
 	EnvPod       = "FAILBACK_POD"
 	EnvNode      = "FAILBACK_NODE"
+	EnvJob       = "FAILBACK_JOB"
 	EnvJobUID    = "FAILBACK_JOB_UID"
 	// EnvPolicy is a digest of the policy that a Job was made for.
 	EnvPolicy  = "FAILBACK_POLICY_DIGEST"
