@@ -67,6 +67,9 @@ func TestAQuotaIsNamed(t *testing.T) {
 func TestPostCopyOutlastsMoveTimeout(t *testing.T) {
 	s := newSite(t, lab.Settings{"moveTimeout": "5s"})
 	s.away(fixture.VM("db").Annotate(sim.PostCopyAfter, "0s").Annotate(sim.MigrationTime, "9s"))
+	s.holdJobAfter("/virtualmachineinstancemigrations", "db", func(vmi *virtv1.VirtualMachineInstance) bool {
+		return vmi.Status.MigrationState != nil && vmi.Status.MigrationState.Mode == virtv1.MigrationPostCopy
+	})
 	assert.Contains(t, s.cli("run", "--wait"), "1 moved")
 	assert.Equal(t, virtv1.MigrationPostCopy, s.vmi("db").Status.MigrationState.Mode)
 	assert.False(t, s.vmi("db").Status.MigrationState.AbortRequested)

@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"vmfailback.io/failback/test/fixture"
@@ -26,18 +25,24 @@ func (s *site) metrics() string {
 	return string(text)
 }
 
+// untilSamePlan waits until the live plan holds a text, and a dump of the cluster gives the same plan.
+func (s *site) untilSamePlan(text string, dump func() string) {
+	s.t.Helper()
+	s.untilSame("the plan from a file is the live one, with "+text, func() (string, string) {
+		live := s.cli("plan", "-o", "json")
+		if !strings.Contains(live, text) {
+			return text, live
+		}
+		return live, s.cli("plan", "-o", "json", "-f", s.tempFile(dump()))
+	})
+}
+
 func TestAPlanIsTheSameLiveAndFromFiles(t *testing.T) {
 	s := newSite(t)
 	s.away(fixture.VM("db"), fixture.VMIRS("web").Restartable(), fixture.VM("cam").Bridged())
-	live := s.cli("plan", "-o", "json")
-	require.Contains(t, live, `"method": "restart"`)
-	for _, text := range []string{
-		s.cli("snapshot"), s.cli("snapshot", "-o", "json"), s.kubectl("get", "nodes,ns,cm,pods,vm,vmi,vmirs,vmim,kv", "-A", "-o", "yaml"),
-	} {
-		file := filepath.Join(t.TempDir(), "site")
-		s.must(os.WriteFile(file, []byte(text), 0o600))
-		assert.JSONEq(t, live, s.cli("plan", "-o", "json", "-f", file))
-	}
+	s.untilSamePlan(`"method": "restart"`, func() string { return s.cli("snapshot") })
+	s.untilSamePlan(`"method": "restart"`, func() string { return s.cli("snapshot", "-o", "json") })
+	s.untilSamePlan(`"method": "restart"`, func() string { return s.kubectl("get", "nodes,ns,cm,pods,vm,vmi,vmirs,vmim,kv", "-A", "-o", "yaml") })
 	assert.Empty(t, s.disturbed())
 }
 

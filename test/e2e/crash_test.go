@@ -82,6 +82,8 @@ func (s *site) onDoomedNode(start func()) {
 	s.must(s.AddNodes(s.ctx, infraNode("doomed")))
 	s.must(s.Cordon(s.ctx, "infra", true))
 	start()
+	// A tick tolerates the first taint of a dead node, and one that landed there would never end.
+	s.must(s.Cordon(s.ctx, "doomed", true))
 	s.must(s.PowerOff(s.ctx, "doomed"))
 	s.must(s.Cordon(s.ctx, "infra", false))
 }
@@ -119,6 +121,7 @@ func TestTheNodeUnderTheJobDies(t *testing.T) {
 		s.untilMigrating("db")
 	})
 	s.must(s.Stall(s.ctx, "a"))
+	s.set("readyTimeout", "0") // A tick that waited would do so for as long as the dead Job reads as active.
 	s.reboot("c")
 	s.serveAll()
 	assert.Equal(t, lab.Places{"db": "a", "mail": "a", "web": "c"}, s.places())

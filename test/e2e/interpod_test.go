@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -92,10 +90,5 @@ func TestAMigrationsSourceDoesNotHideARival(t *testing.T) {
 	migration.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "b"}
 	s.create(migration)
 	s.untilMigrating("big")
-	live := s.cli("plan", "-o", "json")
-	assert.Contains(t, live, "might pick c")
-
-	file := filepath.Join(t.TempDir(), "snapshot.yaml")
-	s.must(os.WriteFile(file, []byte(s.cli("snapshot")), 0o600))
-	assert.JSONEq(t, live, s.cli("plan", "-f", file, "-o", "json"))
+	s.untilSamePlan("might pick c", func() string { return s.cli("snapshot") })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/names"
@@ -184,6 +185,20 @@ func (s *site) onceBefore(pathEnd string, action func()) {
 		if c.Component() == "descheduler" && strings.HasSuffix(r.URL.Path, pathEnd) {
 			once()
 		}
+	}})
+}
+
+// holdJobAfter keeps the answer to a POST from the Job until a VM's VMI is as wanted, so that a short moveTimeout cannot come first.
+func (s *site) holdJobAfter(pathEnd, vm string, wanted func(*virtv1.VirtualMachineInstance) bool) {
+	s.Sim.SetTap(&sim.Tap{After: func(c *sim.Container, r *http.Request) {
+		if c.Component() != "descheduler" || r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, pathEnd) {
+			return
+		}
+		assert.NoError(s.t, lab.Until(s.ctx, "the move of "+vm+" has got far enough", func() (bool, error) {
+			vmi := &virtv1.VirtualMachineInstance{}
+			err := s.Client.Get(s.ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vm}, vmi)
+			return wanted(vmi), err
+		}))
 	}})
 }
 

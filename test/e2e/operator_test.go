@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,8 +32,25 @@ func (s *site) asUser(user string, clusterRoles ...string) func(args ...string) 
 	for _, role := range clusterRoles {
 		s.undo("delete", "clusterrolebinding", user+"-"+role)
 		s.kubectl("create", "clusterrolebinding", user+"-"+role, "--clusterrole", role, "--user", user)
+		s.untilBound(user, role)
 	}
 	return func(args ...string) result { return s.exec("failback", append(args, "--as", user)...) }
+}
+
+// untilBound waits until the API server grants a user the last right of a ClusterRole.
+func (s *site) untilBound(user, clusterRole string) {
+	role := &rbacv1.ClusterRole{}
+	s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: clusterRole}, role))
+	rule := role.Rules[len(role.Rules)-1]
+	right := &authorizationv1.ResourceAttributes{Group: rule.APIGroups[0], Resource: rule.Resources[0], Verb: rule.Verbs[0]}
+	if len(rule.ResourceNames) > 0 {
+		right.Name = rule.ResourceNames[0]
+	}
+	s.until(user+" is bound to "+clusterRole, func() bool {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: right}}
+		s.create(review)
+		return review.Status.Allowed
+	})
 }
 
 // asOperator has the rights that the page on access gives an operator.
@@ -64,10 +82,13 @@ func TestAViewerSeesWhatAnAdministratorSees(t *testing.T) {
 	s.untilWhy("db", "VolumeNotHealthy")
 	viewer := s.asUser("viewer", names.Viewer)
 	for _, args := range [][]string{{"plan"}, {"plan", "--drain", "b"}, {"history"}, {"status", "--homes"}} {
-		// The cluster may change between the two looks, and the binding takes a moment.
-		s.until(fmt.Sprint("both see the same by ", args), func() bool { return viewer(args...).out == s.cli(args...) })
+		s.untilSame(fmt.Sprint("both see the same by ", args), func() (string, string) {
+			return s.exec("failback", args...).out, viewer(args...).out
+		})
 	}
-	assert.Contains(t, s.succeeds(viewer("status", "db", "-n", fixture.Namespace)), "VolumeNotHealthy")
+	s.until("the viewer is told why db stays", func() bool {
+		return strings.Contains(viewer("status", "db", "-n", fixture.Namespace).out, "VolumeNotHealthy")
+	})
 	assert.Contains(t, s.succeeds(viewer("snapshot")), "handle-disk")
 	assert.Contains(t, s.succeeds(viewer("wait", "--node", "c")), "No VM is left")
 	assert.Equal(t, 1, viewer("resume").code)

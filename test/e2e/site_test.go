@@ -49,6 +49,18 @@ func (s *site) until(what string, holds func() bool) {
 	s.must(lab.Until(s.ctx, what, func() (bool, error) { return holds(), nil }))
 }
 
+// untilSame takes two looks until they agree and are not empty, because the cluster may change between them.
+func (s *site) untilSame(what string, look func() (want, got string)) {
+	s.t.Helper()
+	var want, got string
+	err := lab.Until(s.ctx, what, func() (bool, error) {
+		want, got = look()
+		return want != "" && want == got, nil
+	})
+	assert.Equal(s.t, want, got)
+	s.must(err)
+}
+
 // undo runs kubectl when the test has ended, so that the lab can be lent again.
 func (s *site) undo(args ...string) {
 	s.t.Cleanup(func() {
