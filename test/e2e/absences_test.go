@@ -18,7 +18,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/kube/store"
-	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
@@ -46,7 +45,7 @@ func (s *site) untilAway(vms ...string) {
 }
 
 func TestOrdinaryWorkChangesNoHome(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.must(s.Set(s.ctx, lab.Settings{"migrationCooldown": "1s", "maxMigrationCooldown": "1s"}))
 	all := []string{"updated", "by-hand", "stopped", "evacuated"}
 	s.startOn("a", plain(all[0]), plain(all[1]), plain(all[2]), plain(all[3]))
@@ -99,7 +98,7 @@ func (s *site) untilRecordHas(text string) {
 }
 
 func TestAnObstacleThatEndsLateNeedsNoRun(t *testing.T) {
-	s := newSite(t, lab.Settings{"rememberHomes": "true", config.KeyEvents: "boot,ready,uncordon"})
+	s := newSite(t)
 	s.startOn("a", plain("asked").Bridged(), plain("forgotten").Bridged())
 	s.drain("a")
 	s.untilAway("asked", "forgotten")
@@ -123,7 +122,7 @@ func TestAnObstacleThatEndsLateNeedsNoRun(t *testing.T) {
 }
 
 func TestReplacingANodeAndRestoringHomes(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.set("migrationCooldown", "1s")
 	join := func(name string) {
 		node := lab.Workers(name)[0]

@@ -27,11 +27,12 @@ import (
 	"vmfailback.io/failback/test/lab"
 )
 
-// newRememberingSite has the default overlay's settings, but for settleTime and pollInterval. Boot-watch ticks all the time.
-func newRememberingSite(t *testing.T) *site {
+var notRemembering = lab.Settings{"rememberHomes": "false"}
+
+// newTickingSite has the shipped cooldown too, and boot-watch ticks all the time.
+func newTickingSite(t *testing.T) *site {
 	t.Helper()
 	s := newSite(t, lab.Settings{"migrationCooldown": ""})
-	s.kubectl("apply", "-k", lab.DefaultOverlay)
 	s.keepTicking()
 	return s
 }
@@ -105,7 +106,7 @@ func (s *site) specs() string {
 
 func patchRound(t *testing.T, afterEach func(s *site, node string)) *site {
 	t.Helper()
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.must(s.Create(s.ctx, fixture.Several(12, "vm", plain)...))
 	s.untilRecorded(12)
 	places, specs := s.places(), s.specs()
@@ -159,7 +160,7 @@ func TestAHomeDiesWithTheLeader(t *testing.T) {
 }
 
 func TestAMoveOffAHealthyHomeChangesIt(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.startOn("a", plain("moved"), plain("balanced"), plain("aimed"), plain("forgotten"), plain("returns"))
 	s.onlyOn("b", func() {
 		s.migrate("moved", "")
@@ -186,7 +187,7 @@ func TestAMoveOffAHealthyHomeChangesIt(t *testing.T) {
 }
 
 func TestAVMThatCannotMigrateIsSteeredHome(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.startOn("a", plain("consents").Restartable(), plain("waits").Bridged(), plain("crowded").Bridged().Memory("30Gi"))
 	s.drain("a")
 	s.until("all run elsewhere", func() bool { return len(s.places()) == 3 })
@@ -245,7 +246,6 @@ func (s *site) createPoolVM() string {
 
 func TestAZoneAndAPoolAfterADrainThatBootWatchMissed(t *testing.T) {
 	s := newSite(t, lab.Settings{"migrationCooldown": ""})
-	s.kubectl("apply", "-k", lab.DefaultOverlay)
 	s.kubectl("label", "node", "a", "c", corev1.LabelTopologyZone+"=east")
 	pooled := ""
 	s.onlyOn("a", func() {
@@ -266,7 +266,7 @@ func TestAZoneAndAPoolAfterADrainThatBootWatchMissed(t *testing.T) {
 }
 
 func TestTheRecordFromAnUpgradeToItsLoss(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, notRemembering)
 	s.away(fixture.VM("db"), plain("web"))
 	s.tick()
 	stored := func() *corev1.ConfigMap {
@@ -274,10 +274,9 @@ func TestTheRecordFromAnUpgradeToItsLoss(t *testing.T) {
 		s.must(err)
 		return cm
 	}
-	assert.Empty(t, stored().ResourceVersion, "rememberHomes is off")
 	assert.Contains(t, s.cli("status"), "VMs with no home, which are never moved: 1.")
 
-	s.kubectl("apply", "-k", lab.DefaultOverlay)
+	s.set("rememberHomes", "true")
 	s.untilRecorded(2)
 	s.serve()
 	require.Empty(t, s.disturbed(), "an upgrade moves nothing")

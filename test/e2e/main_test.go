@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,8 +21,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 )
@@ -30,6 +31,9 @@ var (
 	tools *lab.Tools
 	// idle holds the labs between tests. There are never more than go test's -parallel.
 	idle = make(chan *lab.Lab, 64)
+
+	readShipped     sync.Once
+	shippedSettings map[string]string
 )
 
 func TestMain(m *testing.M) {
@@ -58,7 +62,7 @@ func emptySite(t *testing.T, options lab.Options) *site {
 }
 
 // newSite lends the test a lab with the workers a, b and c, the default overlay and a baseline.
-// The CronJob is suspended, so that only the test ticks, and failback's pods run on a node of their own.
+// Its waits are short. The CronJob is suspended, so that only the test ticks, and failback's pods run on a node of their own.
 func newSite(t *testing.T, settings ...lab.Settings) *site {
 	t.Helper()
 	t.Parallel()
@@ -109,16 +113,35 @@ func (s *site) install() {
 }
 
 func (s *site) begin(settings ...lab.Settings) {
-	cm := fixture.Config(config.KeyEvents, "boot")
+	cm := fixture.Config()
+	cm.Data = s.shipped()
 	for _, more := range append([]lab.Settings{lab.Quick}, settings...) {
 		cm.Data = labels.Merge(cm.Data, labels.Set(more))
 	}
 	s.must(s.Client.Update(s.ctx, cm))
+	for _, name := range []string{names.Homes, names.Absences} {
+		s.must(client.IgnoreNotFound(s.Client.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(name)})))
+	}
 	s.until("the baseline is on record", func() bool {
 		s.tick()
 		return !s.state().SucceededAt.IsZero()
 	})
-	s.must(client.IgnoreNotFound(s.Client.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes)})))
+	if cm.Data["rememberHomes"] == "true" {
+		s.until("a replica keeps the record of homes", func() bool {
+			lease := &coordinationv1.Lease{}
+			return s.Client.Get(s.ctx, s.Failback.Own(names.Webhook), lease) == nil && objects.LeaseIsHeld(lease, time.Now())
+		})
+	}
+}
+
+// shipped returns the settings of the default overlay, which the lab is sure to have had when it was installed.
+func (s *site) shipped() map[string]string {
+	readShipped.Do(func() {
+		cm := &corev1.ConfigMap{}
+		s.must(s.Client.Get(s.ctx, s.Failback.Own(names.Config), cm))
+		shippedSettings = cm.Data
+	})
+	return shippedSettings
 }
 
 // reset undoes what tests commonly do. A test undoes anything rarer itself.
@@ -131,7 +154,7 @@ func (s *site) reset() {
 		s.RemoveGuests(s.ctx), s.ForgetState(s.ctx),
 		s.Client.DeleteAllOf(s.ctx, &corev1.Event{}, client.InNamespace(fixture.Namespace)),
 		s.Client.DeleteAllOf(s.ctx, &corev1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
-		s.Client.DeleteAllOf(s.ctx, &coordinationv1.Lease{}, own)))
+		client.IgnoreNotFound(s.Client.Delete(s.ctx, &coordinationv1.Lease{ObjectMeta: s.Failback.OwnMeta(names.BootWatch)}))))
 	for _, fresh := range append(lab.Workers("a", "b", "c"), infraNode("infra")) {
 		s.must(s.EditNode(s.ctx, fresh.Name, func(node *corev1.Node) {
 			node.Labels, node.Status.Allocatable = fresh.Labels, fresh.Status.Allocatable

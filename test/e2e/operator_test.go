@@ -72,7 +72,7 @@ func (s *site) succeeds(r result) string {
 }
 
 func TestAViewerSeesWhatAnAdministratorSees(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.addLonghorn()
 	claim, volume := fixture.Volume("disk", snapshot.LonghornDriver, corev1.ReadWriteMany)
 	s.create(claim, volume)
@@ -133,7 +133,7 @@ func TestOneTimeConsent(t *testing.T) {
 }
 
 func TestARunWaitsForAnotherThatIsCancelled(t *testing.T) {
-	s := newRememberingSite(t)
+	s := newTickingSite(t)
 	s.cli("pause")
 	s.onlyOn("b", func() { s.must(s.Create(s.ctx, fixture.VM("db"), fixture.VM("db2"), fixture.VM("web").Home("c"))) })
 	s.must(s.Stall(s.ctx, "a", sim.Migration))

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
@@ -68,7 +67,7 @@ func TestAReturnAndAMoveThatRelease1LeftAreFinished(t *testing.T) {
 
 // Release 2's codecs wrote the files. Only their UIDs, boot IDs and dates are replaced.
 func TestAnAbsenceAMoveAndAHaltThatRelease2LeftAreFinished(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, notRemembering)
 	s.onlyOn("b", func() { s.must(s.Create(s.ctx, plain("moving"), plain("away"), plain("halted").Restartable())) })
 	s.create(fixture.VM("down").Home().Memory("1000Gi").Object())
 	s.must(s.Stall(s.ctx, "a", sim.Migration))
@@ -96,8 +95,10 @@ func TestAnAbsenceAMoveAndAHaltThatRelease2LeftAreFinished(t *testing.T) {
 	s.must(errors.Join(err, s.ForgetState(s.ctx)))
 	old := &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.State), Data: map[string]string{"state.json": stored("state")}}
 	old.Annotations = map[string]string{names.Brakes: stored("brakes")}
-	s.create(old, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes), Data: map[string]string{"version": "1"}, BinaryData: map[string][]byte{"homes.json.gz": packed}})
-	s.must(s.Set(s.ctx, lab.Settings{"rememberHomes": "true", config.KeyEvents: "boot,ready,uncordon"}))
+	s.create(old)
+	s.must(client.IgnoreNotFound(s.Client.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes)})))
+	s.create(&corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes), Data: map[string]string{"version": "1"}, BinaryData: map[string][]byte{"homes.json.gz": packed}})
+	s.set("rememberHomes", "true")
 
 	s.must(s.Stall(s.ctx, "a"))
 	s.keepTicking()
