@@ -66,9 +66,7 @@ func TestAVMThatMovesAloneIsPlannedAfresh(t *testing.T) {
 func TestAFailedMoveVoidsTheRestOfThePlan(t *testing.T) {
 	s := newSite(t, lab.Settings{"moveTimeout": "30s"})
 	s.away(restartable("p").Home("a", "c").With(avoidingZoneOf("q")))
-	s.kubectl("cordon", "b", "c")
-	s.must(s.Create(s.ctx, restartable("q").Home("b")))
-	s.kubectl("uncordon", "b", "c")
+	s.onlyOn("a", func() { s.must(s.Create(s.ctx, restartable("q").Home("b"))) })
 	s.kubectl("label", "nodes", "b", "c", corev1.LabelTopologyZone+"=east")
 	s.onceBefore("/eviction", func() { assert.NoError(t, s.Cordon(s.ctx, "a", true)) })
 	assert.Equal(t, 1, s.exec("failback", "run", "--wait").code)

@@ -178,7 +178,7 @@ func (s *site) comparePredictions(architecture string, count int, patch string) 
 			})
 		}))
 	}
-	s.must(errors.Join(s.Cordon(s.ctx, "a", true), s.Cordon(s.ctx, "c", true)))
+	s.must(errors.Join(s.Taint(s.ctx, "a", repair), s.Taint(s.ctx, "c", repair)))
 	var cases []predictCase
 	for i := range count {
 		cases = append(cases, predictCases(fmt.Sprint(architecture, "-", i), architecture, s.RealKubeVirt()).Example(i))
@@ -194,7 +194,7 @@ func (s *site) comparePredictions(architecture string, count int, patch string) 
 		})
 	}
 	s.kubectl("patch", "kubevirt", "kubevirt", "-n", sim.KubeVirtNamespace, "--type=merge", "-p", patch)
-	s.must(s.Cordon(s.ctx, "a", false))
+	s.must(s.Taint(s.ctx, "a", corev1.Taint{Key: repair.Key}))
 
 	before, err := gather.Whole(s.ctx, s.Failback)
 	s.must(err)

@@ -29,17 +29,18 @@ func TestTheDemosStory(t *testing.T) {
 
 func TestOneJobPerBoot(t *testing.T) {
 	s := newSite(t)
-	s.away(fixture.VM("db"), fixture.VM("cam").Bridged())
+	s.away(fixture.VM("db"), fixture.VM("cam"))
+	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=never")
 	s.reboot("a")
 	s.serveAll()
 	require.Equal(t, lab.Places{"db": "a", "cam": "b"}, s.places())
 	first := s.job().UID
 
 	// cam could move now, but the boot has been served.
-	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"=migrate-or-restart")
+	s.kubectl("annotate", "-n", fixture.Namespace, "vm", "cam", names.Method+"-")
 	s.serve()
 	assert.Equal(t, first, s.job().UID)
-	assert.Contains(t, s.why("cam"), "NoReturnOwed")
+	assert.Regexp(t, "NoReturnOwed|NotStamped", s.why("cam"))
 
 	s.reboot("a")
 	s.serveAll()
@@ -80,7 +81,7 @@ func TestAnIdleTickReadsNoWorkloadAndWritesOnlyItsLeaseAndTime(t *testing.T) {
 	}})
 	allowed := []string{
 		"GET failback-config", "GET failback-state", "GET nodes", "GET namespaces", "GET failback-boot-watch", "PUT failback-boot-watch", "PUT failback-state",
-		"GET failback-descheduler",
+		"GET failback-descheduler", "GET failback-homes",
 	}
 	began := time.Now()
 	tick := s.startTick()

@@ -72,12 +72,13 @@ func isUp(vmi *virtv1.VirtualMachineInstance) bool {
 	return vmi.IsRunning() && (ready || readyLater)
 }
 
-// CreateAway starts guests on b, as a failover would.
+// CreateAway starts guests on b, as a failover would. It keeps them off a and c by a taint, whose end is no return.
 func (l *Lab) CreateAway(ctx context.Context, guests ...*fixture.Guest) error {
-	cordon := func(cordoned bool) error {
-		return errors.Join(l.Cordon(ctx, "a", cordoned), l.Cordon(ctx, "c", cordoned))
+	taint := func(effect corev1.TaintEffect) error {
+		closed := corev1.Taint{Key: "closed", Effect: effect}
+		return errors.Join(l.Taint(ctx, "a", closed), l.Taint(ctx, "c", closed))
 	}
-	return errors.Join(cordon(true), l.Create(ctx, guests...), cordon(false))
+	return errors.Join(taint(corev1.TaintEffectNoSchedule), l.Create(ctx, guests...), taint(""))
 }
 
 // RemoveGuests empties the guests' namespace at once, and clears the journal.

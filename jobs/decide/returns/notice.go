@@ -106,8 +106,8 @@ func (o observer) noticeReturns(record *state.Node, node *corev1.Node) (events [
 	if drain := cmp.Or(ended[health.Drained], ended[health.Tainted]); drain.Cause != "" {
 		events = append(events, config.Uncordon)
 		// Unless it has rebooted under its cordon, its reboot may be about to come.
-		if o.wanted(config.Uncordon) && record.Latest(health.Rebooted).From.Before(drain.From) {
-			record.ReturnedAt = o.now
+		if o.wanted(config.Uncordon) && record.Latest(health.Rebooted).From.Before(drain.From) && drain.Until.After(record.ReturnedAt) {
+			record.ReturnedAt = drain.Until
 		}
 	}
 	events = slices.DeleteFunc(events, func(event config.Event) bool { return !o.wanted(event) })
