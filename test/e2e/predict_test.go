@@ -178,7 +178,8 @@ func (s *site) comparePredictions(architecture string, count int, patch string) 
 			})
 		}))
 	}
-	s.must(errors.Join(s.Taint(s.ctx, "a", repair), s.Taint(s.ctx, "c", repair)))
+	closed := corev1.Taint{Key: "closed", Effect: corev1.TaintEffectNoSchedule}
+	s.must(errors.Join(s.Taint(s.ctx, "a", closed), s.Taint(s.ctx, "c", closed)))
 	var cases []predictCase
 	for i := range count {
 		cases = append(cases, predictCases(fmt.Sprint(architecture, "-", i), architecture, s.RealKubeVirt()).Example(i))
@@ -194,7 +195,7 @@ func (s *site) comparePredictions(architecture string, count int, patch string) 
 		})
 	}
 	s.kubectl("patch", "kubevirt", "kubevirt", "-n", sim.KubeVirtNamespace, "--type=merge", "-p", patch)
-	s.must(s.Taint(s.ctx, "a", corev1.Taint{Key: repair.Key}))
+	s.must(errors.Join(s.Taint(s.ctx, "a", corev1.Taint{Key: closed.Key}), s.Taint(s.ctx, "c", corev1.Taint{Key: closed.Key})))
 
 	before, err := gather.Whole(s.ctx, s.Failback)
 	s.must(err)

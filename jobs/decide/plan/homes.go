@@ -80,13 +80,15 @@ func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) []state.Key {
 	p := sync.OnceValue(func() *planner { return newPlanner(s, now, Options{}) })
 	for _, row := range away {
 		w := row.Workload
-		if w.Memory.Home == nil || w.Pod == nil || !w.Ranking.AwayOn(w.Node) {
+		method := state.Restart
+		if canMigrate(w) {
+			method = state.Migrate
+		}
+		getsAnotherPod := w.Pod != nil && (method == state.Migrate || w.Template() != nil)
+		if w.Memory.Home == nil || w.Memory.Away == nil || !getsAnotherPod || !w.Ranking.AwayOn(w.Node) {
 			continue
 		}
-		next := &candidate{Next: launcher.Predict(s, w.Workload, state.Restart), w: w, method: state.Restart}
-		if canMigrate(w) {
-			next = &candidate{Next: launcher.Predict(s, w.Workload, state.Migrate), w: w, method: state.Migrate}
-		}
+		next := &candidate{Next: launcher.Predict(s, w.Workload, method), w: w, method: method}
 		key := homes.KeyOf(homes.OwnerOf(w))
 		keys.Delete(key)
 		target := p().cluster.Node(w.Memory.Home.Name)

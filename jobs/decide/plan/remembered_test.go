@@ -154,3 +154,8 @@ func TestAHomeWhereTheGuestWouldHangIsStoredForSteering(t *testing.T) {
 	clear(s.VMIs)
 	assert.Len(t, unfit(), 1, "it is stopped")
 }
+
+func TestABareVMIThatCannotMigrateHasNoNextPodToJudge(t *testing.T) {
+	s := remembering(fixture.VMI("x").Home().Bridged(), "b")
+	assert.Empty(t, plan.Unfit(s, fixture.Noon, report.TakeSurvey(s, fixture.Noon).Away))
+}
