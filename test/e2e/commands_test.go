@@ -6,12 +6,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
 )
@@ -47,7 +49,7 @@ func TestAPlanIsTheSameLiveAndFromFiles(t *testing.T) {
 }
 
 func TestSetHomeAndRun(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, notRemembering)
 	s.away(fixture.VM("db").Home(), fixture.VMIRS("web").Restartable().Home(), fixture.VM("stays"))
 	assert.Contains(t, s.exec("failback", "check").out, "VMs with no home are never moved: apps/db")
 	s.cli("set-home", "--all", "-A", "--nodes", "a", "--dry-run")
@@ -72,12 +74,17 @@ func TestWhatAnOperatorSeesOfAReturn(t *testing.T) {
 	assert.ElementsMatch(t, []string{"NoReturnOwed"}, s.events("other"), "a triggered Job serves only the nodes that have returned")
 	assert.ElementsMatch(t, []string{"NeedsRestart"}, s.events("cam"))
 	assert.ElementsMatch(t, []string{"MovingHome", "MovedHome"}, without(s.events("db"), "HomeNotReady"))
-	assert.ElementsMatch(t, []string{"ReturnNoticed", "ReturnProceeding", "MovingHome", "MovedHome", "ReturnServed"}, without(s.events("a"), "ReturnWaiting"))
-
+	assert.ElementsMatch(t, []string{"ReturnNoticed", "ReturnProceeding", "MovingHome", "MovedHome"}, without(s.events("a"), "ReturnWaiting"))
+	s.until("the metrics count cam", func() bool { return strings.Contains(s.metrics(), `failback_vms_away{reason="NeedsRestart"} 1`) })
+	s.kubectl("annotate", "vm", "cam", "-n", fixture.Namespace, names.Method+"=never")
+	s.until("the return is served", func() bool {
+		s.serve()
+		return slices.Contains(s.events("a"), "ReturnServed")
+	})
 	s.until("the metrics have caught up", func() bool { return strings.Contains(s.metrics(), "failback_returns_owed 0") })
 	metrics := s.metrics()
 	for _, series := range []string{
-		`failback_vms_away{reason="NeedsRestart"} 1`, `failback_moves_total{method="migrate",result="succeeded"} 1`, "failback_return_to_home_seconds_count 1",
+		`failback_vms_away{reason="OptedOut"} 1`, `failback_moves_total{method="migrate",result="succeeded"} 1`, "failback_return_to_home_seconds_count 1",
 		"failback_boot_watch_last_success_timestamp_seconds 1.", "failback_certificate_expiry_timestamp_seconds 1.", `failback_admission_duration_seconds_count{webhook="stamp"}`,
 	} {
 		assert.Contains(t, metrics, series)

@@ -108,7 +108,7 @@ func (s *simulation) storeHomes(record *homes.Record, events []objects.Event) {
 			s.tally["home changed by hand"]++
 		}
 		isAboutIt := func(e objects.Event) bool { return e.About.Name == g.Name }
-		if before.Home != "" && vm.Home != before.Home && !slices.ContainsFunc(events, isAboutIt) {
+		if g.remembered && before.Home != "" && vm.Home != before.Home && !slices.ContainsFunc(events, isAboutIt) {
 			s.fail("the home of %s has changed with no event", g.Name)
 		}
 	}

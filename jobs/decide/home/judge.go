@@ -210,7 +210,9 @@ func (s *situation) change(home string, rule homes.Rule) {
 		s.endAbsence(homes.ByNewHome, 0)
 	}
 	s.Change = homes.Change{Since: cmp.Or(s.meantAt, s.now), Previous: cmp.Or(s.Home, s.Previous), Rule: rule}
-	s.Home, s.StandIn, s.Untold = home, nil, s.Previous != ""
+	// An affinity that names one node has been the home all along.
+	namedByAffinity := rule == homes.ByAffinity && !s.affinity().leavesAChoice()
+	s.Home, s.StandIn, s.Untold = home, nil, s.Previous != "" && !namedByAffinity
 	if rule == homes.FirstStart {
 		s.Instance = s.vmi.Instance
 	}

@@ -136,7 +136,11 @@ func (s *scene) tell(story string) {
 				place := snapshot.Placement{Owner: snapshot.Owner{UID: "vm"}, Node: s.view.VMIs[key].Node}
 				home.Forgetting(&snapshot.Snapshot{Homes: s.record}, []snapshot.Placement{place}).Apply(s.record, s.now)
 			},
-			"prefer": func() { s.trail.Affinity = fixture.Prefer(name) },
+			"prefer": func() {
+				s.trail.Affinity = fixture.Prefer(name)
+				term := &home.Terms(s.trail.Affinity)[0].Preference.MatchExpressions[0]
+				term.Values = append(term.Values, "b")
+			},
 		}[act]()
 	}
 	s.judge()
@@ -165,7 +169,7 @@ func TestAHomeChangesOnlyByARule(t *testing.T) {
 		"start-b delete-a . week":          {"b", homes.LongGone},
 		"unlabel . start-b week label":     {"b", homes.OutOfScope},
 		"off start-b":                      {"b", homes.TurnedOn},
-		"prefer-b failback-b":              {"b", homes.ByAffinity},
+		"prefer-c failback-b":              {"b", homes.ByAffinity},
 	} {
 		s := newScene()
 		s.tell(story)
@@ -211,7 +215,7 @@ func TestNothingElseChangesAHome(t *testing.T) {
 		"start-b . delete-a . join-d":                homes.Restarted,
 		"start-b . delete-a . clone-d clone-e":       homes.Restarted,
 		"clone-d . start-b . delete-a":               homes.Restarted,
-		"prefer-c start-b":                           homes.Restarted,
+		"prefer-a start-b":                           homes.Restarted,
 		"cordon . evict-b . uncordon . failback-a . week . update-c":           homes.Moved,
 		"cordon . migrate-b . uncordon . failback-a . week . cordon . evict-c": health.Drained,
 		"cordon . migrate-b week uncordon . week leader":                       health.Drained,

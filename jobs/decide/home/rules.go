@@ -51,11 +51,16 @@ func (s *situation) migratedOffAWellHome() string { return s.meantFrom(s.Stay) }
 
 // reachedItsAffinity changes no home that counts: the affinity had already overruled the old one.
 func (s *situation) reachedItsAffinity() string {
-	if hasUnjudgedTerms(s.trail().Affinity) {
-		return ""
-	}
-	ranking := s.ranker().Rank(s.trail().Affinity)
+	ranking := s.affinity()
 	return s.whereItRunsIf(!ranking.AwayOn(s.vmi.Node) && ranking.Weight(s.vmi.Node) > ranking.Weight(s.Home) && s.view.Nodes[s.Home] != nil)
+}
+
+// affinity ranks no node if the VM has not moved, or if its terms are about labels that the view lacks.
+func (s *situation) affinity() Ranking {
+	if hasUnjudgedTerms(s.trail().Affinity) {
+		return nil
+	}
+	return s.ranker().Rank(s.trail().Affinity)
 }
 
 func (s *situation) whereItRunsIf(holds bool) string {
