@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -38,14 +39,23 @@ func (p *planner) pinnedByHand(w *home.Workload) *obstacle {
 	}
 	aim, at := m.Spec.AddedNodeSelector, m.CreationTimestamp.Time
 	aimedHere := len(aim) > 0 && labels.SelectorFromSet(aim).Matches(labels.Set(p.s.Nodes[w.Node].Labels))
-	homeWasWell := slices.ContainsFunc(w.Ranking.Best(), func(c home.Choice) bool {
-		return p.account(c.Node.Name).WellAt(at) && (p.s.State.Nodes[c.Node.Name] != nil || health.Trouble(c.Node, p.s.DrainTaint()) == "")
-	})
+	homeWasWell := slices.ContainsFunc(w.Ranking.Best(), func(c home.Choice) bool { return p.wasWell(c.Node, at) })
 	rehomedSince := w.Memory.Rule == homes.ByCommand && !w.Memory.Since.Before(at) || p.s.HistoryOf(w).HomeSet >= max(1, at.Unix())
 	if !aimedHere || !homeWasWell || rehomedSince {
 		return nil
 	}
 	return stays(PinnedByHand, fmt.Sprintf("migration %s, which is not failback's, aimed it at %s", m.Name, w.Node))
+}
+
+// wasWell prefers the webhook's account, whose times are closer. A reboot that no look saw as an outage took a moment, and is dated too early to count.
+func (p *planner) wasWell(node *corev1.Node, at time.Time) bool {
+	account := p.account(node.Name)
+	if record := p.s.RememberedHomes(); record != nil && !p.s.WebhookDown && record.Nodes[node.Name].BootID != "" {
+		account = record.Nodes[node.Name].Account
+	} else if p.s.State.Nodes[node.Name] == nil {
+		return health.Trouble(node, p.s.DrainTaint()) == ""
+	}
+	return !slices.ContainsFunc(account.During(at, at), func(trouble health.Period) bool { return trouble.Cause != health.Rebooted })
 }
 
 func (p *planner) awaitsAVerdict(w *home.Workload) *obstacle {

@@ -125,8 +125,12 @@ func TestWhichAimedMigrationsPinAVM(t *testing.T) {
 	}{
 		"home was well":     {given: func(scene) {}, want: "x PinnedByHand"},
 		"home was cordoned": {given: func(s scene) { s.State.Nodes["a"] = cordonedFor(fixture.Yesterday, at.Add(time.Hour)) }, want: "x to a"},
-		"failback run x":    {given: func(scene) {}, request: state.Request{VMs: []state.Target{{Name: "x"}}}, want: "x to a"},
-		"set-home since":    {given: func(s scene) { returns.OweNewHomes(s.State, home.Away(s.Snapshot), fixture.Noon) }, want: "x to a"},
+		"home rebooted after the last look": {given: func(s scene) {
+			s.State.Nodes["a"] = cordonedFor(fixture.Yesterday, at.Add(time.Hour))
+			s.State.Nodes["a"].Troubles[0].Cause = health.Rebooted
+		}, want: "x PinnedByHand"},
+		"failback run x": {given: func(scene) {}, request: state.Request{VMs: []state.Target{{Name: "x"}}}, want: "x to a"},
+		"set-home since": {given: func(s scene) { returns.OweNewHomes(s.State, home.Away(s.Snapshot), fixture.Noon) }, want: "x to a"},
 	} {
 		s, m := newScene(vm()), fixture.Migrated("m", "x", at)
 		m.Spec.AddedNodeSelector = map[string]string{corev1.LabelHostname: "b"}
