@@ -22,10 +22,10 @@ upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
+.PHONY: help build lint test e2e unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build failback, kubectl-failback, descheduler and, on Linux, storage-resizer into bin/
 	go build -ldflags '$(ldflags)' -o bin/ ./cmd/...
@@ -36,13 +36,16 @@ lint: ## Run go vet and golangci-lint on both modules
 	$(GOLANGCI_LINT) run
 	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
 
-test: unit ## Run the unit tests, then those of the disk tool and the alerts, then those in the lab
+test: ## Run the tests of the disk tool and the alerts, then the lab's beside the unit tests
 	go test -count=1 -timeout=30m ./test/disk/... ./test/alerts
 	@$(lab) prepare
-	go test -count=1 -timeout=30m -parallel=4 ./test/e2e
+	@$(MAKE) --no-print-directory -j2 e2e unit NICE=nice
+
+e2e: ## Run the tests in the lab
+	go test -count=1 -timeout=45m -parallel=4 ./test/e2e
 
 unit: ## Run the tests that need no cluster, and the simulator
-	go test ./cmd/... ./jobs/... ./webhook/... ./test/simulator ./test/accept
+	$(NICE) go test -timeout=45m ./cmd/... ./jobs/... ./webhook/... ./test/simulator ./test/accept
 
 race: ## Run the unit tests with the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./cmd/... ./jobs/... ./webhook/...

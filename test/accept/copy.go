@@ -87,7 +87,7 @@ func (r *run) copyOfVM(name string) *virtv1.VirtualMachine {
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.namespace, Name: name, Labels: r.labels(), Annotations: map[string]string{names.Method: string(config.Migrate)}},
 		Spec:       *r.model.vm.Spec.DeepCopy(),
 	}
-	vm.Spec.Running = nil //nolint:staticcheck // A manifest may still set it.
+	vm.Spec.Running = nil
 	vm.Spec.RunStrategy = new(virtv1.RunStrategyAlways)
 	vm.Spec.Template.ObjectMeta = metav1.ObjectMeta{Labels: r.labels(), Annotations: vm.Spec.Template.ObjectMeta.Annotations}
 	spec := &vm.Spec.Template.Spec

@@ -122,13 +122,13 @@ func TestARemedyIsNotConsentWhereThatWouldNotHelp(t *testing.T) {
 
 func TestAnotherStrategysEvictionIsHeldToTheSameRules(t *testing.T) {
 	for want, guest := range map[string]*fixture.Guest{
-		"migrate":         vm().Eviction(virtv1.EvictionStrategyLiveMigrate),
-		"restart":         restartable(),
-		"NeedsRestart":    vm(),
-		"OptedOut":        vm().Eviction(virtv1.EvictionStrategyLiveMigrate).Annotate(names.Method, "never"),
-		"WouldNotReturn":  restartable().RunStrategy(virtv1.RunStrategyManual),
-		"WouldLoseData":   restartable().Disk("d", hostDisk),
-		"WouldNotReturn ": restartable().With(func(s *spec) { s.NodeSelector = map[string]string{hostname: "b"} }),
+		"migrate":                            vm().Eviction(virtv1.EvictionStrategyLiveMigrate),
+		"restart":                            restartable(),
+		"NeedsRestart":                       vm(),
+		"OptedOut":                           vm().Eviction(virtv1.EvictionStrategyLiveMigrate).Annotate(names.Method, "never"),
+		"WouldNotReturn":                     restartable().RunStrategy(virtv1.RunStrategyManual),
+		"WouldLoseData":                      restartable().Disk("d", hostDisk),
+		"WouldNotReturn, for want of a node": restartable().With(func(s *spec) { s.NodeSelector = map[string]string{hostname: "b"} }),
 	} {
 		s := newScene(guest)
 		p, got := plan.Eviction(s.Snapshot, fixture.Noon, snapshot.NameOf(s.vmi)), ""
@@ -138,6 +138,7 @@ func TestAnotherStrategysEvictionIsHeldToTheSameRules(t *testing.T) {
 		for _, skip := range p.Skips {
 			got += string(skip.Reason)
 		}
-		assert.Equal(t, strings.TrimSpace(want), got)
+		reason, _, _ := strings.Cut(want, ",")
+		assert.Equal(t, reason, got, want)
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAPauseEndsInTheModeThatItInterrupted(t *testing.T) {
-	for before, after := range map[string]config.Mode{"": config.Active, "active": config.Active, " Report": config.Report, "paused": config.Active} {
+	for before, after := range map[string]config.Mode{"": config.Active, "active": config.Active, "REPORT": config.Report, "paused": config.Active} {
 		cm := fixture.Config(config.KeyMode, before, "typo", "x")
 		config.StartPause(cm)
 		config.StartPause(cm)
