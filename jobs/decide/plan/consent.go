@@ -58,7 +58,8 @@ func forbidsDataLoss(w *home.Workload) string {
 // mayLoseData is consent to losing local disks. Where annotations differ, the more careful wins.
 func (p *planner) mayLoseData(w *home.Workload) bool {
 	annotated := slices.ContainsFunc(consentSources(w), func(source annotationSource) bool { return config.IsTrue(source.Annotations[names.AllowDataLoss]) })
-	return annotated && forbidsDataLoss(w) == "" || p.options.Request.AllowDataLoss && p.namesVMs()
+	allowedOnce := p.options.Request.AllowDataLoss && p.namesVMs()
+	return allowedOnce || annotated && forbidsDataLoss(w) == ""
 }
 
 // hasConsent also counts the settings. includePods is consent for plain pods.

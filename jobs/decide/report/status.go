@@ -74,7 +74,8 @@ func (st Status) About(s *snapshot.Snapshot, namespace string, places []snapshot
 	st.Unseen = CountUnseen(s, places)
 	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool {
 		isIt := func(p snapshot.Placement) bool { return p.Name == row.Name }
-		return namespace != "" && row.Namespace != namespace || named && !slices.ContainsFunc(places, isIt)
+		inAnotherNamespace := namespace != "" && row.Namespace != namespace
+		return inAnotherNamespace || named && !slices.ContainsFunc(places, isIt)
 	})
 	if named {
 		for _, place := range places {

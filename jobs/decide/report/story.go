@@ -27,7 +27,8 @@ func StoryOf(s *snapshot.Snapshot, away []plan.Skip, place snapshot.Placement) S
 		for _, move := range run.Outcomes {
 			ofAnEarlierVM := !move.EndedAt.IsZero() && move.EndedAt.Before(place.Owner.Created)
 			// A restart gives a replica a new name.
-			if move.Namespace == place.Namespace && !ofAnEarlierVM && (move.Name == place.Name || move.Owner != "" && move.Owner == place.Owner.Name) {
+			hasItsName := move.Name == place.Name || move.Owner != "" && move.Owner == place.Owner.Name
+			if move.Namespace == place.Namespace && hasItsName && !ofAnEarlierVM {
 				story.Moves = append(story.Moves, move)
 			}
 		}
