@@ -20,7 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Mirror keeps a few facts about every object of a kind. An informer would hold each whole, at least while it lists.
+// Mirror keeps a few facts about every object of a kind. For 10,000 VMs and their VMIs, an informer with a transform
+// peaks 19 MiB higher, and 67 MiB where the API server cannot stream a list. Either is more than the webhook can spare.
 type Mirror[T any] struct {
 	// Reduce returns the facts about an object, and Changed is called when any have changed.
 	Reduce  func(client.Object) T

@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/test/fixture"
+	"vmfailback.io/failback/test/lab"
 )
 
 // rewind puts the VMs that were away back there, and reboots their homes. Boot-watch itself
@@ -33,8 +37,17 @@ func (c *cluster) rewind(ctx context.Context) error {
 	if err := c.tick(ctx, new(usage)); err != nil {
 		return err
 	}
+	// The nodes' one heartbeat counts only for a boot that their Ready condition dates, and that has whole seconds.
+	lookedAt := time.Now().Unix()
+	if err := lab.Until(ctx, "the next second", func() (bool, error) { return time.Now().Unix() > lookedAt, nil }); err != nil {
+		return err
+	}
 	return inParallel(ctx, c.returned(), func(ctx context.Context, i int) error {
-		return c.EditNode(ctx, nodeName(i), func(node *corev1.Node) { node.Status.NodeInfo.BootID = rand.String(32) })
+		return c.EditNode(ctx, nodeName(i), func(node *corev1.Node) {
+			node.Status.NodeInfo.BootID = rand.String(32)
+			ready := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+			node.Status.Conditions[ready].LastTransitionTime = metav1.Now()
+		})
 	})
 }
 
