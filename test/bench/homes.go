@@ -147,7 +147,16 @@ func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMa
 		record.VMs[homes.KeyOf(homes.OwnerOf(vmi))] = homes.VM{Stay: homes.Stay{Home: first, Away: &homes.Absence{Cause: health.Drained, Node: vmi.Status.NodeName}}}
 		return true
 	})
-	return vmi, errors.Join(c.Client.Update(ctx, hooks), recorded, opened, drained, lab.Until(ctx, "a pod is steered", func() (bool, error) {
+	// The leader completes that entry with a write of its own.
+	completed := lab.Until(ctx, "the leader has seen the absence", func() (bool, error) {
+		cm, err := store.FetchHomes(ctx, c.Failback)
+		if err != nil {
+			return false, err
+		}
+		record, err := homes.Decode(cm)
+		return err == nil && record.VMs[homes.KeyOf(homes.OwnerOf(vmi))].Instance != "", err
+	})
+	return vmi, errors.Join(c.Client.Update(ctx, hooks), recorded, opened, drained, completed, lab.Until(ctx, "a pod is steered", func() (bool, error) {
 		pod := fixture.Launcher(vmi)
 		err := c.Client.Create(ctx, pod, client.DryRunAll)
 		return isSteered(pod), err
