@@ -35,6 +35,15 @@ func (b *bench) homes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	peaks := map[build]series{}
+	for _, build := range slices.Backward(b.builds()) {
+		peak, err := c.recordEveryVM(ctx, build)
+		if err != nil {
+			return fmt.Errorf("%s: %w", build.name, err)
+		}
+		peaks[build] = series{peak}
+	}
+	b.addByBuild(large.String()+": the leading replica's peak memory, once every VM is on record", "MiB", peaks)
 	ours, url, err := c.startWebhook(ctx)
 	if err != nil {
 		return err
@@ -88,7 +97,7 @@ func (b *bench) homes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.table.add(large.String()+": the leading replica's peak memory", series{peakMiB(ours)}.in("MiB"), "")
+	b.table.add("The same, after steering, and with the log of absences full", series{peakMiB(ours)}.in("MiB"), "")
 	b.table.add("The same: the record", fmt.Sprintf("%d KiB, not written while nothing moved", len(after.BinaryData["homes.json.gz"])>>10), "")
 	b.table.add("The same: the log of absences, when full", fmt.Sprintf("%d KiB", logKiB), "")
 	b.table.compare("Median time to create a launcher pod", "ms", medians[plain], "a webhook that changes nothing", medians[unchanged])
@@ -124,7 +133,33 @@ func isSteered(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(home.Terms(pod.Spec.Affinity), func(term corev1.PreferredSchedulingTerm) bool { return len(term.Preference.MatchFields) > 0 })
 }
 
-// steerOneVM waits for the whole record, and then makes it say that one VM was drained off the node that it likes best.
+// recordEveryVM has a build's webhook make the record afresh, and returns its peak memory.
+func (c *cluster) recordEveryVM(ctx context.Context, b build) (float64, error) {
+	_, err := c.Kubectl(ctx, "delete", "--ignore-not-found", "-n", names.DefaultNamespace, "configmap/"+names.Homes, "lease/"+names.Webhook)
+	if err := errors.Join(err, c.forgetRuns(ctx), c.use(ctx, b)); err != nil {
+		return 0, err
+	}
+	webhook, _, err := c.startWebhook(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer webhook.Kill()
+	err = c.untilRecord(ctx, "every VM is on record", func(record *homes.Record) bool { return len(record.VMs) == c.vms })
+	return peakMiB(webhook), err
+}
+
+func (c *cluster) untilRecord(ctx context.Context, what string, holds func(*homes.Record) bool) error {
+	return lab.Until(ctx, what, func() (bool, error) {
+		cm, err := store.FetchHomes(ctx, c.Failback)
+		if err != nil {
+			return false, err
+		}
+		record, err := homes.Decode(cm)
+		return err == nil && holds(record), err
+	})
+}
+
+// steerOneVM makes the record say that one VM was drained off the node that it likes best.
 func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMachineInstance, error) {
 	vmi, hooks := &virtv1.VirtualMachineInstance{}, &admissionv1.MutatingWebhookConfiguration{}
 	err := errors.Join(c.rewind(ctx), c.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: vmName(0)}, vmi), c.Client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks))
@@ -133,14 +168,6 @@ func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMa
 	}
 	steer := slices.IndexFunc(hooks.Webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == "steer.vmfailback.io" })
 	hooks.Webhooks[steer].ClientConfig = admissionv1.WebhookClientConfig{URL: &url, CABundle: c.Config.CAData}
-	recorded := lab.Until(ctx, "every VM is on record", func() (bool, error) {
-		cm, err := store.FetchHomes(ctx, c.Failback)
-		if err != nil {
-			return false, err
-		}
-		record, err := homes.Decode(cm)
-		return err == nil && len(record.VMs) == c.vms, err
-	})
 	first, _, _ := c.place(0)
 	_, opened := store.Update(ctx, c.Failback, func(st *state.State) { st.Nodes[first] = &state.Node{} })
 	drained := store.UpdateHomes(ctx, c.Failback, func(record *homes.Record) bool {
@@ -148,15 +175,10 @@ func (c *cluster) steerOneVM(ctx context.Context, url string) (*virtv1.VirtualMa
 		return true
 	})
 	// The leader completes that entry with a write of its own.
-	completed := lab.Until(ctx, "the leader has seen the absence", func() (bool, error) {
-		cm, err := store.FetchHomes(ctx, c.Failback)
-		if err != nil {
-			return false, err
-		}
-		record, err := homes.Decode(cm)
-		return err == nil && record.VMs[homes.KeyOf(homes.OwnerOf(vmi))].Instance != "", err
+	completed := c.untilRecord(ctx, "the leader has seen the absence", func(record *homes.Record) bool {
+		return record.VMs[homes.KeyOf(homes.OwnerOf(vmi))].Instance != ""
 	})
-	return vmi, errors.Join(c.Client.Update(ctx, hooks), recorded, opened, drained, completed, lab.Until(ctx, "a pod is steered", func() (bool, error) {
+	return vmi, errors.Join(c.Client.Update(ctx, hooks), opened, drained, completed, lab.Until(ctx, "a pod is steered", func() (bool, error) {
 		pod := fixture.Launcher(vmi)
 		err := c.Client.Create(ctx, pod, client.DryRunAll)
 		return isSteered(pod), err

@@ -47,7 +47,7 @@ func main() {
 	}
 	picked := flag.String("rows", "", "Rows to run, of "+strings.Join(known, ",")+" (default: all)")
 	rounds := flag.Int("rounds", 5, "How often each measurement is repeated")
-	beside := flag.String("beside", "", "Another source tree of failback, whose build the rows admission, home and memory measure too")
+	beside := flag.String("beside", "", "Another source tree of failback, whose build the rows admission, home, homes and memory measure too")
 	peer := flag.String("serve-fixed-patch", "", "Be the peer webhook at this address, with the certificate in the folder given as the argument")
 	flag.Parse()
 	wanted := strings.FieldsFunc(*picked, func(r rune) bool { return r == ',' })

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,11 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 // table prints as Markdown.
 type table [][]string
 
-func (t *table) add(what, ours, peer string) { *t = append(*t, []string{what, ours, peer}) }
+// add also prints the line at once, since the next row may take long.
+func (t *table) add(what, ours, peer string) {
+	fmt.Fprintln(os.Stderr, "bench:", what+":", ours, peer)
+	*t = append(*t, []string{what, ours, peer})
+}
 
 // compare adds a line with the ratio of the medians.
 func (t *table) compare(what, unit string, ours series, peerName string, peer series) {
