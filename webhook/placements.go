@@ -109,7 +109,7 @@ func (p *placements) setRecord(cm *corev1.ConfigMap) {
 func reduceOwner(object client.Object) owner {
 	set, isSet := object.(*virtv1.VirtualMachineInstanceReplicaSet)
 	never := stamp.Never(stamp.Meta{Annotations: object.GetAnnotations(), Labels: object.GetLabels()})
-	return owner{snapshot.NameOf(object), object.GetUID(), isSet && ptr.Deref(set.Spec.Replicas, 1) > 1, never != ""}
+	return owner{snapshot.NameOf(object), object.GetUID(), isSet && !homes.Remembers(set.Spec.Replicas), never != ""}
 }
 
 func reduceNode(object client.Object) *corev1.Node {

@@ -24,6 +24,7 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/test/fixture"
 	"vmfailback.io/failback/test/lab"
+	"vmfailback.io/failback/test/lab/sim"
 )
 
 func (s *site) untilAllAreOn(node string) {
@@ -87,6 +88,80 @@ func TestOrdinaryWorkChangesNoHome(t *testing.T) {
 	assert.NotContains(t, s.events("updated"), "HomeChanged")
 }
 
+func (s *site) serveUntilAllAreOn(node string) {
+	s.t.Helper()
+	s.until("all are on "+node, func() bool {
+		s.serve()
+		return s.on(node) == len(s.homes())
+	})
+}
+
+func TestTroublesThatLeaveNoTraceChangeNoHome(t *testing.T) {
+	s := newSite(t, lab.Settings{"migrationCooldown": "1s", "maxMigrationCooldown": "1s"})
+	s.startOn("a", plain("db"))
+
+	pressure := func(status corev1.ConditionStatus) {
+		s.kubectl("patch", "node", "a", "--subresource=status", "-p", `{"status":{"conditions":[{"type":"MemoryPressure","status":"`+string(status)+`"}]}}`)
+	}
+	pressure(corev1.ConditionTrue)
+	s.migrate("db", "b")
+	s.untilAway("db")
+	pressure(corev1.ConditionFalse)
+	s.serveUntilAllAreOn("a")
+
+	// The dead guest's VMI outlasts the return of its node.
+	s.must(s.Stall(s.ctx, "a", sim.DeadGuests))
+	s.reboot("a")
+	s.serveAll()
+	s.onlyOn("b", func() {
+		s.must(s.Stall(s.ctx, "a"))
+		s.untilAway("db")
+	})
+	s.serveUntilAllAreOn("a")
+
+	replicas := func(n string) {
+		s.kubectl("scale", "deployment", names.Webhook, "-n", names.DefaultNamespace, "--replicas="+n)
+	}
+	replicas("0")
+	s.until("no replica runs", func() bool {
+		return s.kubectl("get", "pods", "-n", names.DefaultNamespace, "-l", "app.kubernetes.io/component=webhook", "-o", "name") == ""
+	})
+	s.drain("a")
+	s.kubectl("uncordon", "a")
+	replicas("2")
+	s.must(s.UntilStamping(s.ctx))
+	s.serveUntilAllAreOn("a")
+	assert.NotContains(t, s.events("db"), "HomeChanged")
+}
+
+func TestSteeringHangsNoStartAndNoDrain(t *testing.T) {
+	const driver = "csi.example.com"
+	s := newSite(t)
+	claim, volume := fixture.Volume("steered", driver, corev1.ReadWriteMany)
+	s.undo("delete", "csinodes", "--all")
+	s.create(claim, volume, fixture.CSINode("a", driver), fixture.CSINode("b", driver), fixture.CSINode("c", driver))
+	s.startOn("a", plain("db").Claim("steered"))
+	s.drain("a")
+	s.untilAway("db")
+	s.kubectl("delete", "csinode", "a")
+	s.create(fixture.Pod("big", "a", "30Gi")) // Left to itself, the scheduler prefers the others.
+	s.kubectl("uncordon", "a")
+	s.until("the plan's refusal is on record", func() bool {
+		s.serve()
+		return len(s.state().Unfit) == 1 && !s.state().Node("a").GateClosed
+	})
+
+	s.drain(s.places()["db"])
+	old := string(s.vmi("db").UID)
+	s.must(s.RestartVM(s.ctx, "db"))
+	s.until("it runs anew", func() bool {
+		return !slices.Contains([]string{"", old}, s.field("vmi/db", ".metadata.uid")) && s.places()["db"] != ""
+	})
+
+	s.create(fixture.CSINode("a", driver))
+	s.serveUntilAllAreOn("a")
+}
+
 func (s *site) untilRecordHas(text string) {
 	s.t.Helper()
 	s.until("the record has "+text, func() bool {
@@ -119,6 +194,34 @@ func TestAnObstacleThatEndsLateNeedsNoRun(t *testing.T) {
 	consent("asked")
 	s.must(s.ForgetState(s.ctx))
 	consent("forgotten")
+}
+
+func TestAQuotaAPauseAndABrokenRecordEndLate(t *testing.T) {
+	s := newSite(t)
+	s.startOn("a", plain("db"), plain("paused").Restartable())
+	s.drain("a")
+	s.untilAway("db", "paused")
+	s.until("both run, and their old pods are gone", func() bool { return len(s.places()) == 2 && s.on("a") == 0 })
+	s.must(s.PauseGuest(s.ctx, "paused", true))
+	s.kubectl("create", "quota", "team", "-n", fixture.Namespace, "--hard=pods=2")
+	s.undo("delete", "quota", "team", "-n", fixture.Namespace, "--ignore-not-found")
+	s.untilField("quota/team", ".status.used.pods", "2")
+	version := func(value string) {
+		s.must(s.Merge(s.ctx, &corev1.ConfigMap{ObjectMeta: s.Failback.OwnMeta(names.Homes)}, `{"data":{"version":"`+value+`"}}`))
+	}
+	version("99")
+	s.kubectl("uncordon", "a")
+	s.serveAll()
+
+	version("2")
+	s.until("both have their reasons", func() bool {
+		s.serve()
+		return strings.HasPrefix(s.why("db"), "MigrationRefused") && strings.HasPrefix(s.why("paused"), "WouldLoseData")
+	})
+	require.Zero(t, s.on("a"))
+	s.kubectl("delete", "quota", "team", "-n", fixture.Namespace)
+	s.must(s.PauseGuest(s.ctx, "paused", false))
+	s.serveUntilAllAreOn("a")
 }
 
 func TestReplacingANodeAndRestoringHomes(t *testing.T) {

@@ -133,7 +133,7 @@ func TestAPatchRoundEndsWhereItBegan(t *testing.T) {
 
 func TestAPatchRoundThatNeverWaits(t *testing.T) { patchRound(t, func(*site, string) {}) }
 
-func TestAHomeDiesWithTheLeader(t *testing.T) {
+func TestAHomeOutlivesItsNodeTheLeaderAndAReinstall(t *testing.T) {
 	s := emptySite(t, lab.Options{})
 	s.must(s.AddNodes(s.ctx, lab.Workers("a", "b", "c")...))
 	s.must(errors.Join(s.Install(s.ctx, lab.DefaultOverlay), s.Suspend(s.ctx, true), s.Set(s.ctx, lab.Settings{"settleTime": "1s", "pollInterval": "1s"})))
@@ -154,6 +154,15 @@ func TestAHomeDiesWithTheLeader(t *testing.T) {
 	s.must(s.Taint(s.ctx, home, corev1.Taint{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}))
 	s.until("db has failed over", func() bool { return s.places()["db"] != "" })
 	s.must(errors.Join(s.Taint(s.ctx, home, corev1.Taint{Key: corev1.TaintNodeOutOfService}), s.PowerOn(s.ctx, home)))
+	s.untilAway("db")
+
+	// Its home is saved, and outlives a removal of failback.
+	saved := s.tempFile(s.cli("status", "--homes", "-o", "json"))
+	s.kubectl("delete", "-k", lab.DefaultOverlay)
+	s.must(errors.Join(s.Install(s.ctx, lab.DefaultOverlay), s.Suspend(s.ctx, true), s.Set(s.ctx, lab.Quick)))
+	s.untilRecorded(1)
+	require.NotEqual(t, home, s.homes()["db"])
+	s.cli("rehome", "-f", saved)
 	s.keepTicking()
 	s.cli("wait", "--node", home, "--timeout=3m")
 	assert.Equal(t, home, s.places()["db"])

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -213,4 +214,21 @@ func (l *Lab) TickOften(ctx context.Context) (stop func()) {
 		cancel()
 		ticking.Wait()
 	}
+}
+
+// PauseGuest pauses a running guest, or lets it go on.
+func (l *Lab) PauseGuest(ctx context.Context, name string, paused bool) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		vmi := &virtv1.VirtualMachineInstance{}
+		if err := l.Client.Get(ctx, client.ObjectKey{Namespace: fixture.Namespace, Name: name}, vmi); err != nil {
+			return err
+		}
+		vmi.Status.Conditions = slices.DeleteFunc(vmi.Status.Conditions, func(c virtv1.VirtualMachineInstanceCondition) bool {
+			return c.Type == virtv1.VirtualMachineInstancePaused
+		})
+		if paused {
+			vmi.Status.Conditions = append(vmi.Status.Conditions, virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstancePaused, Status: corev1.ConditionTrue})
+		}
+		return l.Sim.AsKubeVirt().Update(ctx, vmi)
+	})
 }

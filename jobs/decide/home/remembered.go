@@ -55,7 +55,7 @@ func (r *Ranker) Recall(owner types.UID, node string) Memory {
 
 // MemoryOf is Recall for a workload.
 func (r *Ranker) MemoryOf(w *snapshot.Workload) Memory {
-	if w.VMI == nil || w.VMIRS != nil && ptr.Deref(w.VMIRS.Spec.Replicas, 1) > 1 {
+	if w.VMI == nil || w.VMIRS != nil && !homes.Remembers(w.VMIRS.Spec.Replicas) {
 		return Memory{}
 	}
 	return r.Recall(homes.OwnerOf(w), w.Node)

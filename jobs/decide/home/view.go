@@ -73,8 +73,17 @@ func (v VMI) created() time.Time { return time.Unix(v.Created, 0).UTC() }
 func (v *View) Offer(vmi VMI) {
 	key := homes.KeyOf(vmi.Owner)
 	other, known := v.VMIs[key]
-	newer := vmi.Created > other.Created || vmi.Created == other.Created && (other.Deleting || !vmi.Deleting && vmi.Instance > other.Instance)
-	if !known || newer {
+	if !known || vmi.supersedes(other) {
 		v.VMIs[key] = vmi
 	}
+}
+
+func (v VMI) supersedes(other VMI) bool {
+	switch {
+	case v.Created != other.Created:
+		return v.Created > other.Created
+	case v.Deleting != other.Deleting:
+		return other.Deleting
+	}
+	return v.Instance > other.Instance // Any order will do, if it is always the same.
 }

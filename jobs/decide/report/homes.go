@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/cooldown"
@@ -39,22 +38,22 @@ func CountUnseen(s *snapshot.Snapshot, placements []snapshot.Placement) (unseen 
 }
 
 // departure says when a workload left its home, and why. Without a record, its own past is the only witness.
-func departure(s *snapshot.Snapshot, row plan.Skip) (since time.Time, cause string) {
+func departure(s *snapshot.Snapshot, row plan.Skip) (away homes.Absence, words string) {
 	w := row.Workload
-	since, cause = w.CreationTimestamp.UTC(), "it was started away from home"
+	away, words = homes.Absence{Since: w.CreationTimestamp.UTC(), Cause: homes.Moved}, "it was started away from home"
 	if m := w.LastMigration(); m != nil {
-		since, cause = cooldown.EndOf(m).UTC(), "migration "+m.Name+" moved it"
+		away.Since, words = cooldown.EndOf(m).UTC(), "migration "+m.Name+" moved it"
 		if source := m.Annotations[virtv1.EvacuationMigrationAnnotation]; source != "" {
-			cause = "it was evacuated from node " + source
+			words = "it was evacuated from node " + source
 		}
 	}
-	if away, from := recordedAbsence(row); away != nil {
-		return cmp.Or(away.Since, since), homes.Explain(away.Cause, from)
+	if recorded, from := recordedAbsence(row); recorded != nil {
+		return homes.Absence{Since: cmp.Or(recorded.Since, away.Since), Cause: recorded.Cause, DownFor: recorded.DownFor}, homes.Explain(recorded.Cause, from)
 	}
-	if set := time.Unix(s.HistoryOf(w).HomeSet, 0).UTC(); !set.Before(since) {
-		return set, homes.Explain(homes.Rehomed, row.Home)
+	if set := time.Unix(s.HistoryOf(w).HomeSet, 0).UTC(); !set.Before(away.Since) {
+		return homes.Absence{Since: set, Cause: homes.Rehomed}, homes.Explain(homes.Rehomed, row.Home)
 	}
-	return since, cause
+	return away, words
 }
 
 // recordedAbsence returns nil if the VM is away only by its affinity.
@@ -73,12 +72,8 @@ func recordedAbsence(row plan.Skip) (away *homes.Absence, from string) {
 func Absences(s *snapshot.Snapshot, log homes.Log, since, now time.Time) []homes.Entry {
 	entries := slices.DeleteFunc(append([]homes.Entry{}, log...), func(e homes.Entry) bool { return e.Back.Before(since) })
 	for _, row := range TakeSurvey(s, now).Away {
-		away, _ := recordedAbsence(row)
-		known := ptr.Deref(away, homes.Absence{Cause: homes.Moved})
-		if row.Cause == homes.Explain(homes.Rehomed, "") {
-			known.Cause = homes.Rehomed
-		}
-		entries = append(entries, homes.Entry{Namespace: row.Namespace, Name: row.Workload.Subject().Name, Home: row.Home, Cause: known.Cause, Left: row.Since, DownSeconds: known.DownFor})
+		away, _ := departure(s, row)
+		entries = append(entries, homes.Entry{Namespace: row.Namespace, Name: row.Workload.Subject().Name, Home: row.Home, Cause: away.Cause, Left: away.Since, DownSeconds: away.DownFor})
 	}
 	slices.SortStableFunc(entries, func(a, b homes.Entry) int { return a.Left.Compare(b.Left) })
 	return entries

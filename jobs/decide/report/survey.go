@@ -87,7 +87,8 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 		v.Away = append(v.Away, skip)
 	}
 	for i, row := range v.Away {
-		v.Away[i].Since, v.Away[i].Cause = departure(s, row)
+		away, words := departure(s, row)
+		v.Away[i].Since, v.Away[i].Cause = away.Since, words
 	}
 	slices.SortStableFunc(v.Away, func(a, b plan.Skip) int {
 		return snapshot.CompareNames(snapshot.NameOf(a.Workload), snapshot.NameOf(b.Workload))

@@ -12,11 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/kube/store"
+	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -76,7 +76,7 @@ func (f *awayFilter) place() {
 }
 
 func (f *awayFilter) memoryOf(owner *listedOwner, node string) home.Memory {
-	if owner.set != nil && ptr.Deref(owner.set.Spec.Replicas, 1) > 1 {
+	if owner.set != nil && !homes.Remembers(owner.set.Spec.Replicas) {
 		return home.Memory{}
 	}
 	return f.memories.Recall(owner.UID, node)

@@ -141,3 +141,6 @@ func OwnerOf(vmi metav1.Object) types.UID {
 	}
 	return vmi.GetUID()
 }
+
+// Remembers reports whether a replica set of this size has one home. Several replicas have none to remember.
+func Remembers(replicas *int32) bool { return ptr.Deref(replicas, 1) <= 1 }

@@ -2,12 +2,14 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"syscall"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -111,6 +113,8 @@ func (s *Sim) syncPod(ctx context.Context, w *world, pod *corev1.Pod) error {
 		return nil
 	case lost && (pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.DeletionTimestamp != nil):
 		return s.endPod(ctx, pod, unknownExit)
+	case state == nil && !s.canMount(ctx, pod):
+		return nil
 	case lost, state == nil:
 		return s.startPod(ctx, pod, b.id, s.simulatedReady(pod, node, vmi))
 	case state.container != nil:
@@ -213,4 +217,24 @@ func (s *Sim) endPod(ctx context.Context, pod *corev1.Pod, exitCode int) error {
 		Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(exitCode), FinishedAt: metav1.NewTime(now)},
 	}
 	return s.reportStatus(ctx, pod, status)
+}
+
+// canMount reports whether the pod's node has the CSI driver of each of its volumes. The scheduler overlooks that.
+func (s *Sim) canMount(ctx context.Context, pod *corev1.Pod) bool {
+	for _, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim, volume, node := &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolume{}, &storagev1.CSINode{}
+		err := s.client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}, claim)
+		err = errors.Join(err, s.client.Get(ctx, client.ObjectKey{Name: claim.Spec.VolumeName}, volume))
+		if err != nil || volume.Spec.CSI == nil {
+			continue
+		}
+		_ = s.client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, node) // Without one, it has no driver.
+		if !slices.ContainsFunc(node.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == volume.Spec.CSI.Driver }) {
+			return false
+		}
+	}
+	return true
 }
