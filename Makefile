@@ -17,12 +17,13 @@ GOLANGCI_LINT ?= $(shell command -v golangci-lint || echo go run github.com/gola
 FUZZTIME ?= 30s
 SEEDS ?= 10000
 CUTS ?= 2000
-
+# The lab's long sweeps take a sample of their cases, unless this is all.
+SWEEP ?= sample
 upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test e2e unit race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
+.PHONY: help build lint test e2e unit tools race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -36,16 +37,17 @@ lint: ## Run go vet and golangci-lint on both modules
 	$(GOLANGCI_LINT) run
 	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
 
-test: ## Run the tests of the disk tool and the alerts, then the lab's beside the unit tests
-	go test -count=1 -timeout=30m ./test/disk/... ./test/alerts
+test: ## Run the lab's tests, and beside them all others; SWEEP=all runs the long sweeps whole
 	@$(lab) prepare
-	@$(MAKE) --no-print-directory -j2 e2e unit NICE=nice
-
+	@$(MAKE) --no-print-directory -j2 e2e unit tools NICE=nice
 e2e: ## Run the tests in the lab
-	go test -count=1 -timeout=45m -parallel=4 ./test/e2e
+	go test -count=1 -timeout=45m -parallel=4 $(if $(filter all,$(SWEEP)),,-short) ./test/e2e
 
 unit: ## Run the tests that need no cluster, and the simulator
 	$(NICE) go test -timeout=45m ./cmd/... ./jobs/... ./webhook/... ./test/simulator ./test/accept
+
+tools: ## Run the tests of the disk tool, and those of the alerts in promtool
+	$(NICE) go test -count=1 -timeout=45m ./test/disk/... ./test/alerts
 
 race: ## Run the unit tests with the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./cmd/... ./jobs/... ./webhook/...

@@ -88,11 +88,11 @@ func TestOrdinaryWorkChangesNoHome(t *testing.T) {
 	assert.NotContains(t, s.events("updated"), "HomeChanged")
 }
 
-func (s *site) serveUntilAllAreOn(node string) {
+func (s *site) serveUntilAllAreBack() {
 	s.t.Helper()
-	s.until("all are on "+node, func() bool {
+	s.until("all are back on a", func() bool {
 		s.serve()
-		return s.on(node) == len(s.homes())
+		return s.on("a") == len(s.homes())
 	})
 }
 
@@ -107,7 +107,7 @@ func TestTroublesThatLeaveNoTraceChangeNoHome(t *testing.T) {
 	s.migrate("db", "b")
 	s.untilAway("db")
 	pressure(corev1.ConditionFalse)
-	s.serveUntilAllAreOn("a")
+	s.serveUntilAllAreBack()
 
 	// The dead guest's VMI outlasts the return of its node.
 	s.must(s.Stall(s.ctx, "a", sim.DeadGuests))
@@ -117,7 +117,7 @@ func TestTroublesThatLeaveNoTraceChangeNoHome(t *testing.T) {
 		s.must(s.Stall(s.ctx, "a"))
 		s.untilAway("db")
 	})
-	s.serveUntilAllAreOn("a")
+	s.serveUntilAllAreBack()
 
 	replicas := func(n string) {
 		s.kubectl("scale", "deployment", names.Webhook, "-n", names.DefaultNamespace, "--replicas="+n)
@@ -130,7 +130,7 @@ func TestTroublesThatLeaveNoTraceChangeNoHome(t *testing.T) {
 	s.kubectl("uncordon", "a")
 	replicas("2")
 	s.must(s.UntilStamping(s.ctx))
-	s.serveUntilAllAreOn("a")
+	s.serveUntilAllAreBack()
 	assert.NotContains(t, s.events("db"), "HomeChanged")
 }
 
@@ -159,7 +159,7 @@ func TestSteeringHangsNoStartAndNoDrain(t *testing.T) {
 	})
 
 	s.create(fixture.CSINode("a", driver))
-	s.serveUntilAllAreOn("a")
+	s.serveUntilAllAreBack()
 }
 
 func (s *site) untilRecordHas(text string) {
@@ -201,6 +201,7 @@ func TestAQuotaAPauseAndABrokenRecordEndLate(t *testing.T) {
 	s.startOn("a", plain("db"), plain("paused").Restartable())
 	s.drain("a")
 	s.untilAway("db", "paused")
+	s.tick()
 	s.until("both run, and their old pods are gone", func() bool { return len(s.places()) == 2 && s.on("a") == 0 })
 	s.must(s.PauseGuest(s.ctx, "paused", true))
 	s.kubectl("create", "quota", "team", "-n", fixture.Namespace, "--hard=pods=2")
@@ -221,7 +222,7 @@ func TestAQuotaAPauseAndABrokenRecordEndLate(t *testing.T) {
 	require.Zero(t, s.on("a"))
 	s.kubectl("delete", "quota", "team", "-n", fixture.Namespace)
 	s.must(s.PauseGuest(s.ctx, "paused", false))
-	s.serveUntilAllAreOn("a")
+	s.serveUntilAllAreBack()
 }
 
 func TestReplacingANodeAndRestoringHomes(t *testing.T) {

@@ -20,15 +20,15 @@ import (
 )
 
 // killAtEachWrite serves one return per round. In round n the component is killed once its nth write
-// has taken effect, before it hears of that. It returns the number of kills.
-func (s *site) killAtEachWrite(component string) (kills int) {
-	for ; ; kills++ {
+// has taken effect, before it hears of that. It returns a number of writes that the component does not exceed.
+func (s *site) killAtEachWrite(component string) (spared int) {
+	for ; ; spared += stride() {
 		s.must(s.RemoveGuests(s.ctx))
-		s.away(fixture.VM(fmt.Sprint("db", kills)), restartable(fmt.Sprint("web", kills)))
+		s.away(fixture.VM(fmt.Sprint("db", spared)), restartable(fmt.Sprint("web", spared)))
 		var writes atomic.Int32
 		var killedAt atomic.Value
 		s.Sim.SetTap(&sim.Tap{After: func(c *sim.Container, r *http.Request) {
-			if c.Component() == component && r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "/events") && int(writes.Add(1)) == kills+1 {
+			if c.Component() == component && r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "/events") && int(writes.Add(1)) == spared+1 {
 				killedAt.Store(r.Method + " " + r.URL.Path)
 				c.Kill()
 			}
@@ -41,7 +41,7 @@ func (s *site) killAtEachWrite(component string) (kills int) {
 		require.Equal(s.t, 2, s.on("a"), "killed at %v", killedAt.Load())
 		require.Len(s.t, s.disturbed(), 2, "killed at %v", killedAt.Load())
 		if killedAt.Load() == nil {
-			return kills
+			return spared
 		}
 		_, err := store.Update(s.ctx, s.Failback, func(st *state.State) { st.Nodes["a"].Recent = nil }) // So many boots would be flapping.
 		s.must(err)

@@ -181,3 +181,11 @@ func (s *site) explainFailure() {
 		s.t.Logf("%s:\n%s", pod.Name, text[max(0, len(text)-2000):])
 	}
 }
+
+// stride is 1 for a whole sweep. With -short, a sweep takes only every so many of its cases.
+func stride() int {
+	if testing.Short() {
+		return 4
+	}
+	return 1
+}

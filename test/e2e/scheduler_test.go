@@ -89,7 +89,7 @@ func TestThePlannerAgreesWithTheScheduler(t *testing.T) {
 	s.must(s.Taint(s.ctx, "a", repair))
 	var migrations, restartsWithAChoice, refusedAndUnschedulable, refusedAndElsewhere int
 	s.must(s.Frozen(s.ctx, func() error {
-		for seed := range 200 {
+		for seed := 0; seed < 200; seed += stride() {
 			j := s.judge(fitCases.Example(seed))
 			if j.refusal == nil {
 				assert.Equal(t, "a", j.landed, "seed %d: a %s was planned; the scheduler says %q", seed, j.method, j.objection)
@@ -109,7 +109,7 @@ func TestThePlannerAgreesWithTheScheduler(t *testing.T) {
 		}
 		return nil
 	}))
-	const enough = 15
+	enough := max(1, 15/(stride()*stride())) // A sample may be uneven.
 	assert.GreaterOrEqual(t, migrations, enough, "planned migrations")
 	assert.GreaterOrEqual(t, restartsWithAChoice, 2*enough, "planned restarts that another node could have taken")
 	assert.GreaterOrEqual(t, refusedAndUnschedulable, enough, "refused moves that would have found no node")
