@@ -135,7 +135,9 @@ func isSteered(pod *corev1.Pod) bool {
 
 // recordEveryVM has a build's webhook make the record afresh, and returns its peak memory.
 func (c *cluster) recordEveryVM(ctx context.Context, b build) (float64, error) {
-	_, err := c.Kubectl(ctx, "delete", "--ignore-not-found", "-n", names.DefaultNamespace, "configmap/"+names.Homes, "lease/"+names.Webhook)
+	_, err := c.Kubectl(ctx, "delete", "--ignore-not-found", "-n", names.DefaultNamespace, "configmap/"+names.Homes, "lease/"+names.Webhook,
+		"mutatingwebhookconfiguration/"+names.Webhook) // An apply cannot undo the URL that startWebhook sets.
+	c.build = build{}
 	if err := errors.Join(err, c.forgetRuns(ctx), c.use(ctx, b)); err != nil {
 		return 0, err
 	}
