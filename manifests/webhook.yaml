@@ -55,7 +55,7 @@ spec:
         - name: FAILBACK_NODE
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
         # Keeps a busy replica within its request. Less than this shows in the latency.
-        - {name: GOGC, value: "75"}
+        - {name: GOGC, value: "50"}
         - name: GOMEMLIMIT
           valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
         resources:

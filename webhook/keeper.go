@@ -171,7 +171,7 @@ func (k *keeper) answer(ctx context.Context, doubts []home.Doubt, view *home.Vie
 }
 
 func readWorkload(ctx context.Context, c *kube.Client, doubt home.Doubt) (*snapshot.Workload, error) {
-	w, err := readMigrations(ctx, c, doubt.VMI.Name)
+	w, err := readMigrations(ctx, c, doubt.VMI.Name, kube.MigrationsOf(doubt.VMI.Name))
 	switch owner := doubt.Owner.Name; {
 	case err != nil:
 	case doubt.Owner.Kind == names.KindVM:
@@ -182,14 +182,14 @@ func readWorkload(ctx context.Context, c *kube.Client, doubt home.Doubt) (*snaps
 	return w, err
 }
 
-// readMigrations returns a VMI with those.
-func readMigrations(ctx context.Context, c *kube.Client, name snapshot.Name) (*snapshot.Workload, error) {
+// readMigrations returns a VMI with the migrations that a query finds.
+func readMigrations(ctx context.Context, c *kube.Client, name snapshot.Name, its kube.Query) (*snapshot.Workload, error) {
 	vmi, err := c.KubeVirt.VirtualMachineInstances(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
 	var migrations []*virtv1.VirtualMachineInstanceMigration
-	err = kube.EachListed(ctx, c.KubeVirt.VirtualMachineInstanceMigrations(name.Namespace).List, kube.MigrationsOf(name),
+	err = kube.EachListed(ctx, c.KubeVirt.VirtualMachineInstanceMigrations(name.Namespace).List, its,
 		func(m *virtv1.VirtualMachineInstanceMigration) { migrations = append(migrations, m) })
 	return &snapshot.Workload{ObjectMeta: &vmi.ObjectMeta, Node: vmi.Status.NodeName, VMI: vmi, Migrations: snapshot.MigrationsOf(vmi, migrations)}, err
 }

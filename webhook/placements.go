@@ -146,7 +146,9 @@ func (p *placements) drainTaint() string { return cmp.Or(slices.Collect(p.drainT
 // view takes a test for the namespaces in scope.
 func (p *placements) view(covered func(namespace string) bool) home.View {
 	changedAt := ptr.Deref(p.nodesChangedAt.Swap(nil), time.Now())
-	view := home.View{Nodes: p.nodesByName(), NodesChangedAt: changedAt, DrainTaint: p.drainTaint(), VMIs: map[state.Key]home.VMI{}, Owners: map[state.Key]home.Owner{}}
+	view := home.View{Nodes: p.nodesByName(), NodesChangedAt: changedAt, DrainTaint: p.drainTaint()}
+	size := len(p.record.Load().headings)
+	view.VMIs, view.Owners = make(map[state.Key]home.VMI, size), make(map[state.Key]home.Owner, size)
 	add := func(kind string, o owner) {
 		view.Owners[homes.KeyOf(o.uid)] = home.Owner{Kind: kind, Name: o.name, UID: o.uid, OutOfScope: o.several || !covered(o.name.Namespace)}
 	}

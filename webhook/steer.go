@@ -64,7 +64,9 @@ func mayFollowAFailure(ctx context.Context, c *kube.Client, vmi home.VMI) bool {
 	const patience = time.Second
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	w, err := readMigrations(ctx, c, vmi.Name)
+	its := kube.MigrationsOf(vmi.Name)
+	its.Cached = true // KubeVirt waits for many seconds after a failure.
+	w, err := readMigrations(ctx, c, vmi.Name, its)
 	return err != nil || home.FollowsAFailure(w)
 }
 

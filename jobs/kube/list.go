@@ -96,11 +96,16 @@ type Query struct {
 	LabelSelector string
 	// Name narrows a list to one name, which finds an object whose namespace is not known.
 	Name string
+	// Cached accepts what the API server has at hand. Making sure that it is current takes up to 100 ms.
+	Cached bool
 }
 
 // Options returns the query's selectors.
 func (q Query) Options() metav1.ListOptions {
 	options := metav1.ListOptions{LabelSelector: q.LabelSelector}
+	if q.Cached {
+		options.ResourceVersion = "0"
+	}
 	if q.Name != "" {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", q.Name).String()
 	}
