@@ -54,7 +54,7 @@ spec:
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
         - name: FAILBACK_NODE
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
-        # Keeps a busy replica within its request. Less than this shows in the latency.
+        # Trades a little latency for memory.
         - {name: GOGC, value: "50"}
         - name: GOMEMLIMIT
           valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
