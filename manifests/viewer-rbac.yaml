@@ -15,7 +15,7 @@ rules:
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
-- {apiGroups: [longhorn.io], resources: [nodes, volumes], verbs: [list]}
+- {apiGroups: [longhorn.io], resources: [nodes, volumes, replicas], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachineinstancemigrations], verbs: [list]}
 - apiGroups: [kubevirt.io]
   resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancereplicasets]

@@ -19,7 +19,7 @@ func bootWatchDue(settings *config.Settings, st *state.Summary, cronJob *batchv1
 	var due time.Time
 	switch {
 	case st != nil && !st.SucceededAt.IsZero():
-		due = report.BootWatchDue(*settings, st.SucceededAt, st.Pending > 0)
+		due = report.BootWatchDue(*settings, st.SucceededAt, st.MayWait)
 	case cronJob != nil && cronJob.Status.LastSuccessfulTime != nil: // The state has been deleted since.
 		due = report.BootWatchDue(*settings, cronJob.Status.LastSuccessfulTime.Time, false)
 	}

@@ -31,7 +31,7 @@ func TestWhenBootWatchIsDue(t *testing.T) {
 	}
 	hourly, old, ranAtNoon := settings("schedule", "0 * * * *"), created(fixture.Yesterday), created(fixture.Yesterday)
 	ranAtNoon.Status.LastSuccessfulTime = new(metav1.NewTime(noon))
-	atNoon, pendingAtNoon, atNine := &state.Summary{SucceededAt: noon}, &state.Summary{SucceededAt: noon, Pending: 1}, &state.Summary{SucceededAt: noon.Add(-3 * time.Hour)}
+	atNoon, pendingAtNoon, atNine := &state.Summary{SucceededAt: noon}, &state.Summary{SucceededAt: noon, MayWait: true}, &state.Summary{SucceededAt: noon.Add(-3 * time.Hour)}
 
 	for name, tc := range map[string]struct {
 		settings *config.Settings

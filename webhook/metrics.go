@@ -16,6 +16,7 @@ import (
 var (
 	vmsAway        = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
 	vmsAwayIn      = prometheus.NewDesc("failback_vms_away_by_namespace", "The same, by the VMs' namespace.", []string{"vm_namespace"}, nil)
+	vmsDue         = prometheus.NewDesc("failback_vms_due", "VMs that will be home soon with nobody acting, or 0 if boot-watch has not said lately.", nil, nil)
 	movesTotal     = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
 	toHome         = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
 	returnsPending = prometheus.NewDesc("failback_returns_owed", "Nodes whose return is pending.", nil, nil)
@@ -78,6 +79,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	timestamp(lastSuccess, st.SucceededAt)
+	gauge(vmsDue, float64(st.Counts.Due.At(time.Now())))
 	gauge(returnsPending, float64(st.Pending))
 	gauge(restartsHalted, float64(st.Down))
 	gauge(jobFailing, float64(st.JobFailures))

@@ -42,7 +42,7 @@ func TestTheDocumentedDefaultsAreTheRealOnes(t *testing.T) {
 			}
 		}
 	}
-	assert.Len(t, cm.Data, 26)
+	assert.Len(t, cm.Data, 27)
 	documented, err := config.Parse(cm)
 	require.NoError(t, err)
 	want := config.Defaults()

@@ -81,7 +81,7 @@ func (h history) drawRuns(t *table, job snapshot.Job) {
 func purposeOf(run state.Run) string {
 	switch {
 	case run.Trigger == state.TriggerManual:
-		return strings.TrimSpace("failback run " + run.Request.String())
+		return run.Request.Command()
 	case run.Trigger == state.TriggerPolicy:
 		return "a strategy of policy.yaml"
 	case run.Trigger == state.TriggerFollowUp:

@@ -25,7 +25,7 @@ import (
 type planFlags struct {
 	requestFlags
 	files, assumeReady []string
-	recursive          bool
+	recursive, strict  bool
 	now, drain         string
 	format             output
 }
@@ -37,7 +37,7 @@ func (a *app) plan() *cobra.Command {
 		Short: "Show what `failback run`, or a drain, would do, and change nothing",
 		Example: `  failback plan
   failback plan cam -n apps --allow-restart
-  failback plan --drain node-a
+  failback plan --drain node-a --strict
   failback plan --assume-ready node-a    # as if node-a were back
   failback snapshot > site.yaml && failback plan -f site.yaml --now 2030-01-31T22:00:00Z`,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.runPlan(cmd.Context(), f, args) },
@@ -48,6 +48,7 @@ func (a *app) plan() *cobra.Command {
 	cmd.Flags().StringVar(&f.now, "now", "", "Plan as of this RFC 3339 time (default: when the snapshot was taken)")
 	cmd.Flags().StringSliceVar(&f.assumeReady, "assume-ready", nil, "Treat these nodes as back, with every gate open")
 	cmd.Flags().Var(filter{&f.drain}, "drain", "Show what draining this node would do to each VM on it")
+	cmd.Flags().BoolVar(&f.strict, "strict", false, "With --drain, exit 1 unless every VM would migrate, in any order, and no VM is due")
 	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("assume-ready", a.completeNodes), cmd.RegisterFlagCompletionFunc("drain", a.completeNodes)))
 	f.format.addTo(cmd)
 	return cmd
@@ -57,6 +58,9 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 	picksVMs := len(args) > 0 || f.Selector != "" || f.Node != "" || a.overrides.Context.Namespace != ""
 	if f.drain != "" && picksVMs {
 		return badInput(errors.New("a drain covers every VM on its node, so --drain takes no VM, --namespace, --selector or --node"))
+	}
+	if f.strict && f.drain == "" {
+		return badInput(errors.New("--strict judges a drain, so it needs --drain NODE"))
 	}
 	var now time.Time
 	if f.now != "" {
@@ -84,8 +88,12 @@ func (a *app) runPlan(ctx context.Context, f planFlags, args []string) error {
 	if f.drain == "" {
 		return render(a.out, f.format, p, func(t *table) { drawPlan(t, p, s, request) })
 	}
-	p.Drain = plan.NewDrainer(s, now, f.assumeReady).Drain(f.drain)
-	return render(a.out, f.format, p, func(t *table) { drawDrain(t, p.Drain, f.drain) })
+	p.Drain, p.Warnings = report.Forecast(s, now, f.drain, f.assumeReady)
+	err = render(a.out, f.format, p, func(t *table) { drawDrain(t, p, f.drain) })
+	if err == nil && f.strict && !report.IsSafe(p) {
+		return errors.New("the drain of " + f.drain + " is not sure to end with every VM migrated, or VMs are still due")
+	}
+	return err
 }
 
 func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*snapshot.Snapshot, error) {
@@ -98,7 +106,7 @@ func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*sna
 	}
 	read := gather.Narrow
 	if f.drain != "" {
-		read = gather.Whole
+		read = gather.ForForecast
 	} else if len(args) > 0 {
 		read = gather.ForStatus
 	}
@@ -140,14 +148,27 @@ func (a *app) warnOfTheSettings(s *snapshot.Snapshot, request state.Request) {
 	}
 }
 
-func drawDrain(t *table, vms []plan.Drained, node string) {
-	if len(vms) == 0 {
+func drawDrain(t *table, p plan.Plan, node string) {
+	var notes []string
+	if len(p.Drain) == 0 {
 		t.line("No VM runs on " + node + ".")
-		return
+	} else {
+		t.row("NAMESPACE", "NAME", "OUTCOME", "TO", "MESSAGE")
 	}
-	t.row("NAMESPACE", "NAME", "OUTCOME", "TO", "MESSAGE")
-	for _, vm := range vms {
+	for _, vm := range p.Drain {
 		t.row(vm.Namespace, vm.Name, string(vm.Outcome), vm.To, vm.Message)
+		if vm.Remedy != "" {
+			notes = append(notes, vm.Namespace+"/"+vm.Name+": "+vm.Remedy)
+		}
+	}
+	for _, warning := range p.Warnings {
+		notes = append(notes, "warning: "+warning)
+	}
+	if len(notes) > 0 {
+		t.line("")
+	}
+	for _, note := range notes {
+		t.line(note)
 	}
 }
 
@@ -163,7 +184,11 @@ func drawPlan(t *table, p plan.Plan, s *snapshot.Snapshot, request state.Request
 	}
 	t.row("NAMESPACE", "NAME", "NODE", "HOME", "ACTION", "REASON", "MESSAGE")
 	for _, m := range p.Moves {
-		t.row(m.Namespace, m.Name, m.From, m.To, string(m.Method), "", "")
+		home, note := m.To, ""
+		if m.MakesRoomFor != "" {
+			home, note = m.Workload.Ranking[0].Node.Name, "it steps aside to "+m.To+", to make room for "+m.MakesRoomFor
+		}
+		t.row(m.Namespace, m.Name, m.From, home, string(m.Method), "", note)
 	}
 	for _, skip := range p.Skips {
 		t.row(skip.Namespace, skip.Name, skip.Node, skip.Home, "skip", string(skip.Reason), skip.Message)

@@ -83,7 +83,7 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 		flags.Lookup(name).Hidden = true
 	}
 	root.SetUsageTemplate(root.UsageTemplate() + "\nkubectl's other connection flags, such as --server, --token and --as, work too.\n")
-	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.cancel(), a.wait(), a.rehome(), a.forget(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
+	root.AddCommand(a.status(), a.plan(), a.snapshot(), a.run(), a.evacuate(), a.cancel(), a.wait(), a.rehome(), a.forget(), a.history(), a.pause(), a.resume(), a.setHome(), a.check(), a.unstamp(),
 		a.webhook(), a.bootWatch(), a.version())
 	return root
 }

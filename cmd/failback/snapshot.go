@@ -16,7 +16,7 @@ func (a *app) snapshot() *cobra.Command {
 		Example: "  failback snapshot > site.yaml",
 		Args:    cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			s, err := gather.Whole(cmd.Context(), c)
+			s, err := gather.ForForecast(cmd.Context(), c)
 			if err != nil {
 				return err
 			}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,31 +18,58 @@ import (
 	"vmfailback.io/failback/jobs/model/text"
 )
 
+type waitFlags struct {
+	node, beforeDrain string
+	timeout           time.Duration
+	strict            bool
+}
+
 func (a *app) wait() *cobra.Command {
-	var node string
-	var timeout time.Duration
+	const beforeADrain = 10 * time.Minute
+	var f waitFlags
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until no VM that can still come home is away; it starts nothing",
 		Example: `  kubectl uncordon node-a && failback wait --node node-a
+  failback wait --before-drain node-b
   failback wait --timeout 2h`,
 		Args: cobra.NoArgs,
 		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			return a.runWait(cmd.Context(), c, node, timeout)
+			if f.beforeDrain != "" && !cmd.Flags().Changed("timeout") {
+				f.timeout = beforeADrain
+			}
+			return a.runWait(cmd.Context(), c, f)
 		}),
 	}
-	cmd.Flags().Var(filter{&node}, "node", "Wait only for the VMs whose home is this node")
-	cmd.Flags().DurationVar(&timeout, "timeout", time.Hour, "Give up after this long, and exit 1; 0 looks once")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", a.completeNodes))
+	flags := cmd.Flags()
+	flags.Var(filter{&f.node}, "node", "Wait only for the VMs whose home is this node")
+	flags.Var(filter{&f.beforeDrain}, "before-drain", "Wait only for the VMs that are due, leaving out this node's own; on a timeout, only warn")
+	flags.BoolVar(&f.strict, "strict", false, "With --before-drain, exit 1 on a timeout")
+	flags.DurationVar(&f.timeout, "timeout", time.Hour, "Give up after this long, and exit 1; 0 looks once (with --before-drain, the default is 10m)")
+	cmd.MarkFlagsMutuallyExclusive("node", "before-drain")
+	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("node", a.completeNodes), cmd.RegisterFlagCompletionFunc("before-drain", a.completeNodes)))
 	return cmd
 }
 
-func (a *app) runWait(ctx context.Context, c *kube.Client, node string, timeout time.Duration) error {
+// mustNotStall reports whether a patch round is waiting, which failback's own trouble must not stop.
+func (f waitFlags) mustNotStall() bool { return f.beforeDrain != "" && !f.strict }
+
+func (a *app) runWait(ctx context.Context, c *kube.Client, f waitFlags) error {
+	err := a.awaitOutlook(ctx, c, f)
+	exit, _ := errors.AsType[exitError](err)
+	if err != nil && f.mustNotStall() && exit.code != exitBadInput && ctx.Err() == nil {
+		a.warnOf(err, "going on all the same")
+		return nil
+	}
+	return err
+}
+
+func (a *app) awaitOutlook(ctx context.Context, c *kube.Client, f waitFlags) error {
 	began, said := time.Now(), ""
 	for looks := 0; ; looks++ {
 		lookedAt := time.Now()
 		s, err := look(ctx, c, gather.ForStatus)
-		late := time.Since(began) >= timeout
+		late := time.Since(began) >= f.timeout
 		// Patching a control plane node takes the API server away for a while.
 		passes := err != nil && looks > 0 && !late && ctx.Err() == nil
 		switch {
@@ -50,12 +78,12 @@ func (a *app) runWait(ctx context.Context, c *kube.Client, node string, timeout 
 		case err != nil:
 			return err
 		default:
-			outlook, err := outlookOf(s, node, began)
+			outlook, err := f.outlookOf(s, began)
 			if err != nil {
 				return err
 			}
 			if outlook.Settled() || late {
-				return a.endWait(s, outlook, timeout)
+				return a.endWait(s, outlook, f)
 			}
 			said = a.noteOnce(said, "waiting: "+cmp.Or(plan.Summary(outlook.Coming), text.SomeOf(outlook.Unsettled)))
 		}
@@ -82,22 +110,28 @@ func (a *app) noteOnce(last, line string) string {
 	return line
 }
 
-func outlookOf(s *snapshot.Snapshot, node string, began time.Time) (report.Outlook, error) {
+func (f waitFlags) outlookOf(s *snapshot.Snapshot, began time.Time) (report.Outlook, error) {
 	if err := cmp.Or(s.Problem(), s.HomesErr); err != nil {
 		return report.Outlook{}, exitError{exitProblems, err}
 	}
+	node := cmp.Or(f.node, f.beforeDrain)
 	if _, err := s.NodeNamed(node); node != "" && err != nil {
 		return report.Outlook{}, badInput(err)
+	}
+	if f.beforeDrain != "" {
+		return report.Outlook{Coming: report.TakeSurvey(s, s.TakenAt).Due(node)}, nil
 	}
 	return report.OutlookOf(s, node, began, s.TakenAt), nil
 }
 
-func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, timeout time.Duration) error {
+func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, f waitFlags) error {
 	rows := slices.Concat(outlook.Coming, outlook.Staying)
 	err := render(a.out, outputTable, rows, func(t *table) {
 		t.zone = s.Settings.TimeZone
 		switch {
 		case !outlook.Settled():
+		case f.beforeDrain != "":
+			t.line("No VM is due.")
 		case len(rows) == 0:
 			t.line("No VM is left to come home.")
 		default:
@@ -111,5 +145,5 @@ func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, timeout time
 	if err != nil || outlook.Settled() {
 		return err
 	}
-	return fmt.Errorf("not every VM was home after %s", timeout)
+	return fmt.Errorf("not every VM was home after %s", f.timeout)
 }

@@ -38,7 +38,7 @@ type checker struct {
 
 // Run makes every check. It returns an error only if the cluster cannot be read at all.
 func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
-	s, err := gather.Whole(ctx, c)
+	s, err := gather.ForForecast(ctx, c)
 	if err != nil {
 		return nil, err
 	}

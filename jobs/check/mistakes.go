@@ -70,15 +70,16 @@ func (k checker) annotations(context.Context) Result {
 }
 
 func (k checker) spareRoom(context.Context) Result {
-	var tight []string
+	var troubled []string
 	drainer := plan.NewDrainer(k.s, k.s.TakenAt, nil)
+	doesNotLeave := func(vm plan.Drained) bool { return vm.Outcome != plan.Migrates && vm.Outcome != plan.Restarts }
 	for _, node := range slices.Sorted(maps.Keys(k.s.Nodes)) {
-		if slices.ContainsFunc(drainer.Drain(node), func(vm plan.Drained) bool { return vm.Outcome == plan.NoRoom }) {
-			tight = append(tight, node)
+		if slices.ContainsFunc(drainer.Drain(node), doesNotLeave) || len(drainer.Holds(node)) > 0 {
+			troubled = append(troubled, node)
 		}
 	}
-	if len(tight) > 0 {
-		return warn("the VMs of these nodes could not all be placed elsewhere: "+text.SomeOf(tight), "`failback plan --drain NODE` names the VMs.")
+	if len(troubled) > 0 {
+		return warn("a drain of these nodes would not end, or would leave a VM down: "+text.SomeOf(troubled), "`failback plan --drain "+troubled[0]+"` says why.")
 	}
 	return ok("every node's VMs could be placed elsewhere")
 }

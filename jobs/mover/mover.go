@@ -135,7 +135,7 @@ func (l *loop) askFilters(ctx context.Context, name snapshot.Name) error {
 }
 
 func (l *loop) preview(ctx context.Context) error {
-	s, err := gather.Narrow(ctx, l.client)
+	s, err := gather.ForRun(l.Request)(ctx, l.client)
 	if err != nil {
 		return err
 	}

@@ -158,3 +158,18 @@ tests:
       exp_annotations:
         summary: The webhook's certificate expires within two weeks, so cert-manager has not renewed it.
         description: Run `failback check`.
+
+- name: VMs are due for two minutes
+  interval: 1m
+  input_series:
+  - {series: 'failback_vms_due{pod="a"}', values: 0 4 4 0}
+  - {series: 'failback_vms_due{pod="b"}', values: 0 4 4 0}
+  alert_rule_test:
+  - alertname: FailbackVMsDue
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: none}
+      exp_annotations:
+        summary: VMs are about to come home (4), so the next drain should wait.
+        description: "`failback status` names them. Nobody needs to act."
+  - {alertname: FailbackVMsDue, eval_time: 3m}

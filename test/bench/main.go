@@ -37,7 +37,7 @@ type row struct {
 var rows = []row{
 	{"admission", (*bench).admission}, {"wake", (*bench).wake}, {"outcome", (*bench).outcome}, {"home", (*bench).home}, {"job", (*bench).job},
 	{"large", (*bench).large}, {"memory", (*bench).memory}, {"allpods", (*bench).allPods}, {"idle", (*bench).idle}, {"load", (*bench).load},
-	{"homes", (*bench).homes},
+	{"homes", (*bench).homes}, {"round", (*bench).round},
 }
 
 func main() {

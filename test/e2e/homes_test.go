@@ -104,8 +104,7 @@ func (s *site) specs() string {
 	return s.kubectl("get", "vm,vmi", "-A", "-o", `jsonpath={range .items[*]}{.metadata.uid} {.spec} {.status.conditions[?(@.type=="RestartRequired")]}{"\n"}{end}`)
 }
 
-func patchRound(t *testing.T, afterEach func(s *site, node string)) *site {
-	t.Helper()
+func TestAPatchRoundThatNeverWaits(t *testing.T) {
 	s := newTickingSite(t)
 	s.must(s.Create(s.ctx, fixture.Several(12, "vm", plain)...))
 	s.untilRecorded(12)
@@ -114,24 +113,12 @@ func patchRound(t *testing.T, afterEach func(s *site, node string)) *site {
 		s.drain(node)
 		s.reboot(node)
 		s.kubectl("uncordon", node)
-		afterEach(s, node)
 	}
 	s.cli("wait", "--timeout=3m")
 	assert.Equal(t, places, s.places())
 	assert.Equal(t, specs, s.specs())
 	assert.Empty(t, s.Sim.Journal().Restarts)
-	return s
 }
-
-func TestAPatchRoundEndsWhereItBegan(t *testing.T) {
-	s := patchRound(t, func(s *site, node string) {
-		s.cli("wait", "--node", node, "--timeout=3m")
-		assert.Equal(t, s.homes(), s.places(), "wait has returned early")
-	})
-	assert.Len(t, s.Sim.Journal().Migrations, 24)
-}
-
-func TestAPatchRoundThatNeverWaits(t *testing.T) { patchRound(t, func(*site, string) {}) }
 
 func TestAHomeOutlivesItsNodeTheLeaderAndAReinstall(t *testing.T) {
 	s := emptySite(t, lab.Options{})

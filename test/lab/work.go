@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -181,12 +182,22 @@ func (l *Lab) UntilEnded(ctx context.Context, job *batchv1.Job) (Ended, error) {
 	return Ended{pod, pod.Status.Phase == corev1.PodSucceeded, string(log)}, err
 }
 
-// Tick runs boot-watch to its end, which must be a good one.
+// Tick runs boot-watch to its end, which must be a good one. It stops one that only watches the nodes that are out.
 func (l *Lab) Tick(ctx context.Context) (log string, err error) {
 	job, err := l.StartTick(ctx)
 	if err != nil {
 		return "", err
 	}
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	go wait.UntilWithContext(watching, func(context.Context) {
+		for _, c := range l.Sim.Containers("boot-watch") {
+			if c.Pod.Labels[batchv1.ControllerUidLabel] == string(job.UID) && strings.Contains(c.Tail(), "Watching the nodes") {
+				c.Signal(syscall.SIGTERM)
+				stop()
+			}
+		}
+	}, 100*time.Millisecond)
 	ended, err := l.UntilEnded(ctx, job)
 	if err == nil && !ended.Succeeded {
 		err = fmt.Errorf("boot-watch failed:\n%s", ended.Log)

@@ -49,6 +49,8 @@ var faults = []fault{
 	{"webhook down", (*simulation).stopWebhook},
 	{"migration by hand", (*simulation).migrateByHand}, {"migration by hand", (*simulation).migrateByHand},
 	{"workload update", (*simulation).updateWorkload},
+	{"tangle", (*simulation).tangle}, {"tangle", (*simulation).tangle},
+	{"failback evacuate", (*simulation).evacuate},
 	{"failback rehome", (*simulation).rehome},
 }
 

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -26,6 +27,7 @@ const (
 type job struct {
 	uid       types.UID
 	trigger   state.Trigger
+	request   state.Request
 	createdAt time.Time
 	lifetime  time.Duration
 	started   bool
@@ -84,7 +86,8 @@ func (s *simulation) deleteJob(uid types.UID) {
 func (j *job) render() snapshot.Job {
 	object := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: names.Descheduler, UID: j.uid, CreationTimestamp: metav1.NewTime(j.createdAt)}}
 	object.Spec.ActiveDeadlineSeconds = new(int64(j.lifetime.Seconds()))
-	object.Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: names.EnvTrigger, Value: string(j.trigger)}}}}
+	request, _ := json.Marshal(j.request) // It cannot fail.
+	object.Spec.Template.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: names.EnvTrigger, Value: string(j.trigger)}, {Name: names.EnvRequest, Value: string(request)}}}}
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: string(j.uid)}, Status: corev1.PodStatus{Phase: corev1.PodPending}}
 	if j.started {
 		pod.Status.Phase = corev1.PodRunning

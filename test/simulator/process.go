@@ -53,10 +53,11 @@ func (s *simulation) startTick() {
 func (s *simulation) startRun(j *job, trigger state.Trigger) {
 	p := &process{name: s.name("run-"), job: j, wakeAt: s.now, startedAt: s.now}
 	var uid types.UID
+	var request state.Request
 	if j != nil {
-		uid = j.uid
+		uid, request = j.uid, j.request
 	}
-	run := moves.NewRun(names.Identity{Name: p.name}, uid, trigger, state.Request{}, s.now)
+	run := moves.NewRun(names.Identity{Name: p.name}, uid, trigger, request, s.now)
 	p.step = func(seen action.Observed, now time.Time) (actions []action.Action) {
 		run, actions = moves.Step(run, seen, now)
 		return actions

@@ -20,6 +20,8 @@ const staleAtMost = 70 * time.Second
 type judge struct {
 	// movableAt is when a move of a VMI to a node was last right.
 	movableAt map[trip]time.Time
+	// rightAt is the same for a move that does not go home.
+	rightAt map[errand]time.Time
 	// wantedSince is since when a guest has been away from a node, and free to go there.
 	wantedSince map[want]time.Time
 	// returnedAt is a node's last return that the settings act on, and returns and noticed count them all.
@@ -65,6 +67,7 @@ type restart struct {
 func newJudge() judge {
 	return judge{
 		movableAt: map[trip]time.Time{}, wantedSince: map[want]time.Time{}, touched: map[string]*instance{},
+		rightAt:  map[errand]time.Time{},
 		barredAt: map[want]time.Time{}, detours: map[*guest]*node{},
 		returnedAt: map[*node]time.Time{}, returns: map[*node]int{}, noticed: map[*node]int{},
 	}
@@ -99,6 +102,7 @@ func (s *simulation) lesserHome(i *instance) *node {
 func (s *simulation) noteTruth() {
 	j, active := &s.judge, s.badSetting == nil && s.parsed.Mode == config.Active
 	s.noteIntents()
+	s.noteErrands()
 	for _, g := range s.guests {
 		g.hasOptedOut = g.hasOptedOut || g.optedOut
 		safe := g.migrates || s.allReady(g)
@@ -161,11 +165,18 @@ func (s *simulation) checkMove(p *process, i *instance, move state.Move, to *nod
 	s.judge.touched[move.ID] = i
 	s.ambush()
 	readAt := p.calls[max(0, len(p.calls)-3)]
-	s.checkDetour(i, to)
+	rightAt := s.judge.movableAt[trip{move.UID, to}]
+	if move.Purpose == state.ForHome {
+		s.checkDetour(i, to)
+	} else {
+		s.tally[string(move.Purpose)]++
+		rightAt = s.judge.rightAt[errand{trip{move.UID, to}, move.Purpose}]
+		delete(s.judge.detours, i.guest)
+	}
 	switch {
 	case s.now.Sub(readAt) > staleAtMost:
 		s.fail("%s moved %s on facts from %s", p.name, move.Name, readAt.Format(time.TimeOnly))
-	case s.judge.movableAt[trip{move.UID, to}].Before(readAt):
+	case rightAt.Before(readAt):
 		s.fail("%s moved %s to %s, which was pointless or not allowed", p.name, move.Name, to.name)
 	case s.stored.Moving(move.ID) == nil:
 		s.fail("%s moved %s, but the move is not stored, so a crash would lose it", p.name, move.Name)
@@ -321,9 +332,9 @@ func (s *simulation) unfinished() string {
 			n := s.node(g.homes[best])
 			since, wanted := s.judge.wantedSince[want{g, n}]
 			// An absence from a remembered home is its own trigger, unless the guest has opted out since.
-			isOwnTrigger := g.remembered && !g.hasOptedOut
+			isTriggered := g.remembered && !g.hasOptedOut || !since.After(s.judge.returnedAt[n])
 			needsAPerson := g.remembered && !g.migrates && s.restartedOffAWellHome(g)
-			if wanted && !needsAPerson && (isOwnTrigger || !since.After(s.judge.returnedAt[n])) && g.rank(n) > g.rank(i.node) {
+			if isAway := g.rank(n) > g.rank(i.node); isAway && wanted && isTriggered && !needsAPerson {
 				return fmt.Sprintf("%s is not home on %s", i.vmi.Name, n.name)
 			}
 		}

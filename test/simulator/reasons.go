@@ -58,7 +58,10 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.WouldNotReturn:
 		return !g.migrates && (!g.startsAgain || g.stopped)
 	case plan.Busy:
-		return strings.Contains(row.Message, "someone has migrated it") && g.remembered && g.migrates || g.startRequested || s.extraPods(i) > 0 || len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		awaitsAVerdict := strings.Contains(row.Message, "someone has migrated it") && g.remembered && g.migrates
+		awaitsItsTurn := strings.Contains(row.Message, "makes room") && s.mayMove(g)
+		someIsDown := len(g.instances) < g.replicas || slices.ContainsFunc(g.instances, func(i *instance) bool { return !i.ready(s.now) })
+		return awaitsAVerdict || awaitsItsTurn || g.startRequested || s.extraPods(i) > 0 || someIsDown
 	case plan.BetterHomeExpected:
 		return len(g.homes) > 1 && g.rank(i.node) == 0 || s.lesserHome(i) != nil
 	case plan.RestartsHalted:
@@ -70,7 +73,7 @@ func (s *simulation) isTrue(row plan.Skip, i *instance) bool {
 	case plan.JobFailing:
 		return !s.judge.jobFailedAt.IsZero()
 	case plan.NoReturnOwed: // Its remedy is `failback run`.
-		manualRun := s.job.active() && s.job.trigger == state.TriggerManual
+		manualRun := s.job.active() && s.job.trigger == state.TriggerManual && s.job.request.IsZero()
 		return active && !manualRun
 	case plan.Queued:
 		stuck := s.job.active() && !s.job.started && s.now.Sub(s.job.createdAt) > 6*time.Minute

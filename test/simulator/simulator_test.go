@@ -53,7 +53,7 @@ func TestThePromisesHold(t *testing.T) {
 		assert.Positive(t, total[f.name], f.name)
 	}
 	for _, name := range []string{
-		"migrate", "restart", "cancel", "crash", "lost reply", "stale reply", "conflict", "429", "restart by request", "long migration",
+		"migrate", "restart", "room", "evacuation", "cancel", "crash", "lost reply", "stale reply", "conflict", "429", "restart by request", "long migration",
 		"steered restart", "left drained", "left down", "left rebooted", "left tainted", "left moved", "left restarted", "home changed by hand",
 		"reason BetterHomeExpected", "reason MigrationStuck",
 		"MovedHome", "MoveFailed", "ReturnServed", "reason RestartsHalted", "reason JobFailing", "reason Busy", "reason NoRoomAtHome",

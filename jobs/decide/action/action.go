@@ -55,8 +55,8 @@ type (
 	ReadBasics struct{}
 	// ReadGates reads what the gates of some nodes need.
 	ReadGates struct{ Nodes sets.Set[string] }
-	// ReadCluster reads what a plan needs.
-	ReadCluster struct{}
+	// ReadCluster reads what a plan for the request needs.
+	ReadCluster struct{ Request state.Request }
 	// Recheck rereads the Job, and all that one move depends on.
 	Recheck struct {
 		Workload *home.Workload

@@ -29,7 +29,10 @@ type Past struct {
 }
 
 func (p Past) forced(source string, began *metav1.Time) bool {
-	return p.Forced != nil && source != "" && began != nil && p.Forced(source, began.Time)
+	if began == nil {
+		return false
+	}
+	return p.History.Detours.Cover(began.Time) || p.Forced != nil && source != "" && p.Forced(source, began.Time)
 }
 
 // counts reports whether a migration has ended, and was any strain. One that someone cancelled was none, nor one that failed

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelpers "k8s.io/component-helpers/resource"
 
@@ -27,12 +28,15 @@ type Pod struct {
 type Cluster struct {
 	s     *snapshot.Snapshot
 	nodes map[string]*Node
-	// antiAffinities indexes required anti-affinity by the label, then the value, of the domain it covers.
-	antiAffinities map[string]map[string][]heldTerm
-	// scoringPods holds the pods with affinity or soft anti-affinity, and their nodes.
-	scoringPods map[*corev1.Pod]*Node
-	// hostnames counts the nodes with each hostname label, filled on first use.
-	hostnames map[string]int
+	// nodeOf holds nil for a pod that has been removed.
+	nodeOf map[*corev1.Pod]*Node
+	// required and preferred hold the anti-affinity terms, and attracting the pods with affinity.
+	required, preferred repulsions
+	attracting          sets.Set[*corev1.Pod]
+	// These are filled on first use. domains holds the nodes by a label's key and value, and admitting the answers of Admitting.
+	byLabel   labelIndex
+	domains   map[string]map[string][]*Node
+	admitting map[string]int
 }
 
 // Node is a node with its pods.
@@ -44,17 +48,12 @@ type Node struct {
 	used     corev1.ResourceList
 }
 
-// heldTerm is an affinity term with the pod that has it.
-type heldTerm struct {
-	pod  *corev1.Pod
-	term corev1.PodAffinityTerm
-}
-
 // NewCluster returns the view of a snapshot, less some pods, with the nodes in assumeReady as they will be once they are back.
 func NewCluster(s *snapshot.Snapshot, assumeReady []string, without sets.Set[*corev1.Pod]) *Cluster {
 	c := &Cluster{
 		s: s, nodes: make(map[string]*Node, len(s.Nodes)),
-		antiAffinities: map[string]map[string][]heldTerm{}, scoringPods: map[*corev1.Pod]*Node{},
+		nodeOf: make(map[*corev1.Pod]*Node, len(s.Pods)), required: newRepulsions(), preferred: newRepulsions(), attracting: sets.New[*corev1.Pod](),
+		byLabel: labelIndex{sets.New[string](), map[anchor][]*corev1.Pod{}}, domains: map[string]map[string][]*Node{}, admitting: map[string]int{},
 	}
 	for name, n := range s.Nodes {
 		if slices.Contains(assumeReady, name) {
@@ -96,49 +95,63 @@ func (c *Cluster) place(pod *corev1.Pod, n *Node) {
 	if n.used != nil {
 		n.count(pod)
 	}
-	if a := pod.Spec.Affinity; a != nil && (a.PodAffinity != nil || softAntiAffinity(pod) != nil) {
-		c.scoringPods[pod] = n
-	}
-	for _, term := range requiredAntiAffinity(pod) {
-		if value, ok := n.Labels[term.TopologyKey]; ok {
-			if c.antiAffinities[term.TopologyKey] == nil {
-				c.antiAffinities[term.TopologyKey] = map[string][]heldTerm{}
-			}
-			c.antiAffinities[term.TopologyKey][value] = append(c.antiAffinities[term.TopologyKey][value], heldTerm{pod, term})
+	if _, indexed := c.nodeOf[pod]; !indexed {
+		for key := range c.byLabel.keys {
+			c.byLabel.add(pod, key)
 		}
 	}
-}
-
-// Move counts a planned move as made.
-func (c *Cluster) Move(next *Pod, to string) {
-	c.remove(next.Replaces, c.nodes[next.Replaces.Spec.NodeName])
-	c.place(next.Pod, c.nodes[to])
-}
-
-// MoveBack undoes Move.
-func (c *Cluster) MoveBack(next *Pod, to string) {
-	c.remove(next.Pod, c.nodes[to])
-	c.place(next.Replaces, c.nodes[next.Replaces.Spec.NodeName])
-}
-
-func (c *Cluster) remove(pod *corev1.Pod, n *Node) {
-	at := slices.Index(n.pods, pod)
-	if at < 0 { // A view without departing pods never placed it.
-		return
+	c.nodeOf[pod] = n
+	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
+		c.attracting.Insert(pod)
 	}
-	n.pods = slices.Delete(n.pods, at, at+1)
-	delete(c.scoringPods, pod)
+	c.required.add(pod, n, requiredAntiAffinity(pod))
+	c.preferred.add(pod, n, softAntiAffinity(pod))
+}
+
+// NodeOf returns the node that a pod takes room on, or nil.
+func (c *Cluster) NodeOf(pod *corev1.Pod) *Node { return c.nodeOf[pod] }
+
+// Move counts a planned move as made, until the returned function is called.
+func (c *Cluster) Move(next *Pod, to string) (undo func()) {
+	putBack := c.Lift(next.Replaces)
+	c.place(next.Pod, c.nodes[to])
+	return func() {
+		c.Lift(next.Pod)
+		putBack()
+	}
+}
+
+// Lift takes a pod off its node, until the returned function is called.
+func (c *Cluster) Lift(pod *corev1.Pod) (putBack func()) {
+	n := c.nodeOf[pod]
+	if n == nil { // A view without departing pods never placed it.
+		return func() {}
+	}
+	at := slices.Index(n.pods, pod)
+	n.pods, c.nodeOf[pod] = slices.Delete(n.pods, at, at+1), nil
 	for name, quantity := range n.requests[pod] {
 		left := n.used[name].DeepCopy()
 		left.Sub(quantity)
 		n.used[name] = left
 	}
-	for _, term := range requiredAntiAffinity(pod) {
-		if value, ok := n.Labels[term.TopologyKey]; ok {
-			domains := c.antiAffinities[term.TopologyKey]
-			domains[value] = slices.DeleteFunc(domains[value], func(r heldTerm) bool { return r.pod == pod })
-		}
+	c.attracting.Delete(pod)
+	c.required.remove(pod, n, requiredAntiAffinity(pod))
+	c.preferred.remove(pod, n, softAntiAffinity(pod))
+	return func() { c.place(pod, n) }
+}
+
+// Pods returns those that take room on the node.
+func (n *Node) Pods() []*corev1.Pod { return slices.Clone(n.pods) }
+
+// Free returns how much of a resource is left.
+func (n *Node) Free(name corev1.ResourceName) resource.Quantity {
+	free := n.Status.Allocatable[name].DeepCopy()
+	if name == corev1.ResourcePods {
+		free.Sub(*resource.NewQuantity(int64(len(n.pods)), resource.DecimalSI))
+	} else {
+		free.Sub(n.usage()[name])
 	}
+	return free
 }
 
 func (n *Node) has(label string) bool {
@@ -159,7 +172,7 @@ func (n *Node) usage() corev1.ResourceList {
 func (n *Node) count(pod *corev1.Pod) {
 	if pod.Spec.NodeName == "" { // One that is only planned, whose whole request is stated at pod level.
 		n.requests[pod] = pod.Spec.Resources.Requests
-	} else {
+	} else if n.requests[pod] == nil {
 		n.requests[pod] = RequestsOf(pod)
 	}
 	AddTo(n.used, n.requests[pod])

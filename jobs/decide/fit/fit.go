@@ -74,15 +74,7 @@ func MissingLabels(wanted labels.Set, n *Node) string {
 }
 
 // SharesHostname reports whether another node has the same hostname label.
-func (c *Cluster) SharesHostname(n *Node) bool {
-	if c.hostnames == nil {
-		c.hostnames = map[string]int{}
-		for _, other := range c.nodes {
-			c.hostnames[other.Labels[corev1.LabelHostname]]++
-		}
-	}
-	return c.hostnames[n.Labels[corev1.LabelHostname]] > 1
-}
+func (c *Cluster) SharesHostname(n *Node) bool { return len(c.domainOf(n, corev1.LabelHostname)) > 1 }
 
 // HostPorts returns the ports that a pod takes on its node.
 func HostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
@@ -148,19 +140,40 @@ func (c *Cluster) MissingDriver(next *Pod, n *Node) string {
 
 // Shortage says what the node lacks for the pod and by how much, or returns "".
 func Shortage(next *Pod, n *Node) string {
+	if HasRoom(next, n) {
+		return ""
+	}
 	var short []string
-	if most, limited := n.Status.Allocatable[corev1.ResourcePods]; limited && int64(len(n.pods)) >= most.Value() {
-		short = append(short, fmt.Sprintf("pods is short by %d (it allows %d)", int64(len(n.pods))+1-most.Value(), most.Value()))
+	if most := n.Status.Allocatable.Pods().Value(); n.isFullOfPods() {
+		short = append(short, fmt.Sprintf("pods is short by %d (it allows %d)", int64(len(n.pods))+1-most, most))
 	}
 	for _, name := range slices.Sorted(maps.Keys(next.Requests)) {
-		want, free := next.Requests[name], n.Status.Allocatable[name].DeepCopy()
-		if free.Sub(n.usage()[name]); want.Sign() > 0 && want.Cmp(free) > 0 {
+		if want := next.Requests[name]; n.lacks(name, want) {
 			lack := want.DeepCopy()
-			lack.Sub(free)
+			lack.Sub(n.Free(name))
 			short = append(short, fmt.Sprintf("%s is short by %s (the VM needs %s)", name, rounded(name, lack), rounded(name, want)))
 		}
 	}
 	return strings.Join(short, ", ")
+}
+
+// HasRoom is Shortage without the words.
+func HasRoom(next *Pod, n *Node) bool {
+	for name, want := range next.Requests {
+		if n.lacks(name, want) {
+			return false
+		}
+	}
+	return !n.isFullOfPods()
+}
+
+func (n *Node) lacks(name corev1.ResourceName, want resource.Quantity) bool {
+	return want.Sign() > 0 && want.Cmp(n.Free(name)) > 0
+}
+
+func (n *Node) isFullOfPods() bool {
+	most, limited := n.Status.Allocatable[corev1.ResourcePods]
+	return limited && int64(len(n.pods)) >= most.Value()
 }
 
 // rounded prints bytes in whole MiB: sums of binary and decimal units are otherwise unreadable.

@@ -57,17 +57,13 @@ func (c *Cluster) matcher(holder *corev1.Pod, term corev1.PodAffinityTerm) func(
 	}
 }
 
-// near yields the pods on the nodes that share the node's value of a label.
-func (c *Cluster) near(n *Node, key string, gone *corev1.Pod) iter.Seq[*corev1.Pod] {
-	return c.podsWhere(gone, func(other *Node) bool { return sameDomain(n, other, key) })
+func (c *Cluster) podsWhere(gone *corev1.Pod, on func(*Node) bool) iter.Seq[*corev1.Pod] {
+	return podsOn(slices.Values(slices.DeleteFunc(slices.Collect(maps.Values(c.nodes)), func(n *Node) bool { return !on(n) })), gone)
 }
 
-func (c *Cluster) podsWhere(gone *corev1.Pod, on func(*Node) bool) iter.Seq[*corev1.Pod] {
+func podsOn(nodes iter.Seq[*Node], gone *corev1.Pod) iter.Seq[*corev1.Pod] {
 	return func(yield func(*corev1.Pod) bool) {
-		for _, n := range c.nodes {
-			if !on(n) {
-				continue
-			}
+		for n := range nodes {
 			for _, pod := range n.pods {
 				if pod != gone && !yield(pod) {
 					return
@@ -109,7 +105,7 @@ func (c *Cluster) podAffinity(pod *corev1.Pod, n *Node, gone *corev1.Pod) string
 		return slices.ContainsFunc(terms, func(t corev1.PodAffinityTerm) bool { return other.has(t.TopologyKey) })
 	}
 	for _, term := range terms {
-		if firstMatch(c.near(n, term.TopologyKey, gone), matchesAll) != "" {
+		if firstMatch(c.near(n, pod, term, gone), matchesAll) != "" {
 			continue
 		}
 		// The first pod of a group that attracts itself may go anywhere.
@@ -123,21 +119,11 @@ func (c *Cluster) podAffinity(pod *corev1.Pod, n *Node, gone *corev1.Pod) string
 // AntiAffinity names a required anti-affinity, of either side, that keeps the pod off the node, or returns "".
 func (c *Cluster) AntiAffinity(pod *corev1.Pod, n *Node, gone *corev1.Pod) string {
 	for _, term := range requiredAntiAffinity(pod) {
-		if other := firstMatch(c.near(n, term.TopologyKey, gone), c.matcher(pod, term)); other != "" {
+		if other := firstMatch(c.near(n, pod, term, gone), c.matcher(pod, term)); other != "" {
 			return "the VM's pod anti-affinity keeps it away from " + other
 		}
 	}
-	var holders []*corev1.Pod
-	for key, domains := range c.antiAffinities {
-		if value, ok := n.Labels[key]; ok {
-			for _, r := range domains[value] {
-				if r.pod != gone && c.matcher(r.pod, r.term)(pod) {
-					holders = append(holders, r.pod)
-				}
-			}
-		}
-	}
-	if other := firstMatch(slices.Values(holders), func(*corev1.Pod) bool { return true }); other != "" {
+	if other := c.repelledBy(c.required, pod, n, gone); other != "" {
 		return "the pod anti-affinity of " + other + " keeps the VM away"
 	}
 	return ""

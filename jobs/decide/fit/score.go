@@ -1,9 +1,10 @@
 package fit
 
 import (
-	"slices"
+	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // topWeight is what a soft rule without a weight of its own counts for.
@@ -13,7 +14,7 @@ const topWeight = 100
 func (c *Cluster) SoftScore(next *Pod, n *Node) (score int) {
 	count := func(term corev1.PodAffinityTerm) (matching int) {
 		matches := c.matcher(next.Pod, term)
-		for pod := range c.near(n, term.TopologyKey, next.Replaces) {
+		for pod := range c.near(n, next.Pod, term, next.Replaces) {
 			if matches(pod) {
 				matching++
 			}
@@ -45,17 +46,19 @@ func (n *Node) Load(next *Pod) float64 {
 	return (used.Memory().AsApproximateFloat64() + next.Requests.Memory().AsApproximateFloat64()) / max(1, n.Status.Allocatable.Memory().AsApproximateFloat64())
 }
 
-// Without returns the node as it would be without one of its pods, for judging room only.
-func (n *Node) Without(pod *corev1.Pod) *Node {
-	return &Node{Node: n.Node, pods: slices.DeleteFunc(slices.Clone(n.pods), func(other *corev1.Pod) bool { return other == pod })}
-}
-
 // Admitting counts the nodes that would let the pod in, whatever runs on them.
-func (c *Cluster) Admitting(next *Pod) (count int) {
+func (c *Cluster) Admitting(next *Pod) int {
+	required := ptr.Deref(ptr.Deref(next.Spec.Affinity, corev1.Affinity{}).NodeAffinity, corev1.NodeAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution
+	alike, _ := json.Marshal([]any{next.Spec.NodeSelector, next.Spec.Tolerations, required, next.ForbiddenLabels}) // It cannot fail.
+	count, known := c.admitting[string(alike)]
+	if known {
+		return count
+	}
 	for _, n := range c.nodes {
 		if c.Admits(next, n) {
 			count++
 		}
 	}
+	c.admitting[string(alike)] = count
 	return count
 }

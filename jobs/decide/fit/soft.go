@@ -9,6 +9,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/health"
+	"vmfailback.io/failback/jobs/model/objects"
 )
 
 // The scheduler weighs soft rules about other pods as heavily as node affinity. So a VM is restarted
@@ -45,22 +46,13 @@ func sameDomain(a, b *Node, key string) bool {
 	return a.has(key) && b.has(key) && a.Labels[key] == b.Labels[key]
 }
 
-// scoredBy finds a pod with a term about the VM, on a node that the term's place lets count.
-func (c *Cluster) scoredBy(next *Pod, terms func(*corev1.Pod) []corev1.PodAffinityTerm, counts func(*Node, string) bool) string {
-	return firstMatch(maps.Keys(c.scoringPods), func(other *corev1.Pod) bool {
-		return other != next.Replaces && slices.ContainsFunc(terms(other), func(term corev1.PodAffinityTerm) bool {
-			return counts(c.scoringPods[other], term.TopologyKey) && c.matcher(other, term)(next.Pod)
-		})
-	})
-}
-
 func (c *Cluster) softRepulsion(next *Pod, target *Node) string {
 	for _, term := range softAntiAffinity(next.Pod) {
-		if other := firstMatch(c.near(target, term.TopologyKey, next.Replaces), c.matcher(next.Pod, term)); other != "" {
+		if other := firstMatch(c.near(target, next.Pod, term, next.Replaces), c.matcher(next.Pod, term)); other != "" {
 			return "its preferred anti-affinity to " + other
 		}
 	}
-	if other := c.scoredBy(next, softAntiAffinity, func(n *Node, key string) bool { return sameDomain(n, target, key) }); other != "" {
+	if other := c.repelledBy(c.preferred, next.Pod, target, next.Replaces); other != "" {
 		return "the preferred anti-affinity of " + other
 	}
 	return ""
@@ -75,11 +67,14 @@ func (c *Cluster) softAttraction(next *Pod, target *Node) string {
 		}
 	}
 	// Another pod's required affinity is scored too.
-	anyAffinity := func(pod *corev1.Pod) []corev1.PodAffinityTerm {
-		a := PodAffinityOf(pod)
-		return append(termsOf(a.PreferredDuringSchedulingIgnoredDuringExecution), a.RequiredDuringSchedulingIgnoredDuringExecution...)
+	attracts := func(other *corev1.Pod) bool {
+		a := PodAffinityOf(other)
+		terms := append(termsOf(a.PreferredDuringSchedulingIgnoredDuringExecution), a.RequiredDuringSchedulingIgnoredDuringExecution...)
+		return other != next.Replaces && slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
+			return elsewhere(c.nodeOf[other], term.TopologyKey) && c.matcher(other, term)(next.Pod)
+		})
 	}
-	if other := c.scoredBy(next, anyAffinity, elsewhere); other != "" {
+	if other := firstMatch(maps.Keys(c.attracting), attracts); other != "" {
 		return "the pod affinity of " + other
 	}
 	return ""
@@ -111,8 +106,7 @@ func (c *Cluster) Admits(next *Pod, n *Node) bool {
 
 // AdmitsOnceBack is Admits for the node as it will be after a reboot or a drain.
 func (c *Cluster) AdmitsOnceBack(next *Pod, n *Node) bool {
-	_, runsVMs := n.Labels[virtv1.NodeSchedulable]
 	_, needsThat := next.Spec.NodeSelector[virtv1.NodeSchedulable]
 	back := &Node{Node: health.Recovered(n.Node, c.s.DrainTaint())}
-	return (runsVMs || !needsThat) && Untolerated(next.Pod, back, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == "" && unselected(next, back) == ""
+	return (objects.RunsVMs(n.Node) || !needsThat) && Untolerated(next.Pod, back, corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute) == "" && unselected(next, back) == ""
 }

@@ -87,6 +87,10 @@ func (c *Checker) Check(node *corev1.Node) Gate {
 func OfNode(node *corev1.Node, record state.Node, settings config.Settings, drainTaint string, now time.Time) Gate {
 	hold, held := node.Annotations[names.Hold]
 	settled := record.BackAt(node, now).Add(settings.SettleTime)
+	// These follow the node's state a moment late. Until they go, a plan would find the node unsuitable.
+	stale := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeUnschedulable || t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
+	})
 	switch trouble := health.Trouble(node, drainTaint); {
 	case trouble == health.Down:
 		return Gate{Name: NodeReady, Message: "the node is not Ready"}
@@ -103,8 +107,12 @@ func OfNode(node *corev1.Node, record state.Node, settings config.Settings, drai
 			Message: fmt.Sprintf("the node is flapping: it came back %d times within %s, and gets no VMs until %s", settings.FlapLimit, settings.FlapWindow, text.Time(record.FlappingUntil))}
 	case trouble == health.Pressure:
 		return Gate{Name: Pressure, Message: fmt.Sprintf("the node reports %s", health.PressureOn(node))}
+	case now.Before(settled) && record.Unrecorded: // A time that is promised must not slip.
+		return Gate{Name: Settling, Message: fmt.Sprintf("the node is settling for %s (settleTime), once boot-watch has seen it come back", settings.SettleTime)}
 	case now.Before(settled):
 		return Gate{Name: Settling, OpensAt: settled, Message: "the node is settling until " + text.Time(settled) + " (settleTime)"}
+	case stale >= 0:
+		return Gate{Name: Settling, Message: "Kubernetes has yet to lift the taint " + node.Spec.Taints[stale].Key}
 	}
 	return Gate{Open: true}
 }

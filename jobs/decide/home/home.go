@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/model/snapshot"
 )
@@ -55,6 +56,28 @@ func Away(s *snapshot.Snapshot) []*Workload {
 		away = append(away, ranker.Of(w))
 	}
 	return away
+}
+
+// On returns the VMIs on a node that have not ended, in scope or not, in no order.
+func On(s *snapshot.Snapshot, node string) (guests []*Workload) {
+	ranker := RankerOf(s)
+	for _, w := range s.Workloads(func(w *snapshot.Workload) bool { return w.VMI != nil && w.Node == node && !w.VMI.IsFinal() }) {
+		guests = append(guests, ranker.Of(w))
+	}
+	return guests
+}
+
+// MayBlockEachOther reports whether one of some VMs that are away could be in the way of another.
+func MayBlockEachOther(away []*Workload) bool {
+	wanted := sets.New[string]()
+	for _, w := range away {
+		for _, choice := range w.Ranking.Better(w.Node) {
+			wanted.Insert(choice.Node.Name)
+		}
+	}
+	return len(away) > 1 && slices.ContainsFunc(away, func(w *Workload) bool {
+		return wanted.Has(w.Node) || w.VMI != nil && snapshot.PodRules(w.VMI.Spec.Affinity) != nil
+	})
 }
 
 // Homeless returns the VMIs in scope that have no existing node for a home, sorted. It needs a whole snapshot.

@@ -107,7 +107,7 @@ func (r *Run) apply(st *state.State, move state.Move, p progress, s *snapshot.Sn
 
 func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snapshot, now time.Time) []action.Action {
 	st.End(r.record, move, state.Outcome{Trip: move.Trip, Result: p.result, Message: p.message}, now)
-	r.queue.note(move, p.result)
+	r.queue.note(move, p.result, now)
 	if p.result == state.Failed {
 		r.firstFailure = cmp.Or(r.firstFailure, move.VM()+": "+p.message)
 	}
@@ -119,7 +119,7 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 	case p.refused:
 		r.queue.attempts[move.UID] = mostAttempts
 		st.NoteRefusal(move.HistoryID(), p.message, now)
-	case move.Purpose == state.ForPolicy:
+	case move.Purpose == state.ForPolicy, move.Purpose != state.ForHome && p.result == state.Succeeded:
 	case p.result == state.Succeeded:
 		message := fmt.Sprintf("%s is home on %s (%s from %s).", move.VM(), move.To, move.Method, move.From)
 		if move.Lesser {
@@ -127,7 +127,7 @@ func (r *Run) end(st *state.State, move state.Move, p progress, s *snapshot.Snap
 		}
 		then = append(then, announce(move, s, objects.Event{Reason: "MovedHome", Message: message}))
 	case p.result == state.Failed:
-		message := fmt.Sprintf("%s did not get home to %s (%s): %s.", move.VM(), move.To, move.Method, p.message)
+		message := fmt.Sprintf("%s did not get to %s (%s): %s.", move.VM(), move.To, move.Method, p.message)
 		then = append(then, announce(move, s, objects.Event{Warning: true, Reason: "MoveFailed", Message: message}))
 	}
 	if p.result == state.Succeeded && move.ByRequest {

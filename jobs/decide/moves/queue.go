@@ -1,6 +1,7 @@
 package moves
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/returns"
+	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -20,6 +22,7 @@ const (
 	mostAttempts = 3
 	// planLasts is how old a plan may be when one of its moves starts, and how soon a long run learns of another return.
 	planLasts = 30 * time.Second
+	lingerFor = time.Minute
 )
 
 // queue holds the moves of the latest plan that have yet to start, and what this run has learnt about them.
@@ -30,6 +33,9 @@ type queue struct {
 	plannedAt time.Time
 	// overtaken says that a move has started or ended since the plan.
 	overtaken bool
+	// awaitsPods says that some VM of the plan can move once a pod has left, and endedAt when this run last saw a move end.
+	awaitsPods bool
+	endedAt    time.Time
 	// attempts counts the tries for each workload.
 	attempts map[types.UID]int
 	// reached and missed hold the targets where a move has succeeded, or failed.
@@ -49,7 +55,7 @@ func (q queue) clone() queue {
 
 func (r *Run) replan() []action.Action {
 	r.stage, r.queue.moves, r.next, r.queue.overtaken = planning, nil, plan.Move{}, true
-	return []action.Action{action.ReadCluster{}}
+	return []action.Action{action.ReadCluster{Request: r.record.Request}}
 }
 
 // Options returns the options of the plans that a run makes.
@@ -64,16 +70,25 @@ func Options(s *snapshot.Snapshot, trigger state.Trigger, asked state.Request) p
 	}
 }
 
+func (r *Run) options(s *snapshot.Snapshot) plan.Options {
+	options := Options(s, r.record.Trigger, r.record.Request)
+	options.Avoid = r.queue.missed
+	return options
+}
+
 func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 	s := returns.CaughtUp(seen.Cluster)
 	if err := r.heed(s, false); err != nil {
 		return r.finish(err, now)
 	}
-	p := plan.Make(s, now, Options(s, r.record.Trigger, r.record.Request))
+	p := plan.Make(s, now, r.options(s))
 	// Not when the reads began: a slow plan would be old at once.
 	r.queue.moves, r.queue.skipped, r.queue.plannedAt, r.queue.overtaken = p.Moves, len(p.Skips), now, false
-	r.queue.skips = p.FirstSkips()
+	r.queue.skips, r.queue.awaitsPods = p.FirstSkips(), slices.ContainsFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing })
 	r.noteReturned(p.Moves)
+	if r.record.Mode != config.Report { // Each later step of a route is proved afresh.
+		r.queue.moves = slices.DeleteFunc(slices.Clone(p.Moves), func(move plan.Move) bool { return move.Step > 1 })
+	}
 	// The first VM to a node decides whether others follow, so one that failed before goes last.
 	failedBefore := func(move plan.Move) int {
 		if s.HistoryOf(move.Workload).Failed {
@@ -95,7 +110,7 @@ func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 
 func (r *Run) noteReturned(moves []plan.Move) {
 	for _, move := range moves {
-		if r.record.Trigger == state.TriggerReturn && len(r.record.Returned) < state.MostNamed && !slices.Contains(r.record.Returned, move.To) {
+		if move.Purpose == state.ForHome && r.record.Trigger == state.TriggerReturn && len(r.record.Returned) < state.MostNamed && !slices.Contains(r.record.Returned, move.To) {
 			r.record.Returned = append(slices.Clip(r.record.Returned), move.To)
 		}
 	}
@@ -143,8 +158,19 @@ func (q *queue) putLast(move plan.Move) {
 	q.moves = append(slices.DeleteFunc(q.moves, func(other plan.Move) bool { return other.Workload == move.Workload }), move)
 }
 
-func (q *queue) note(move state.Move, result state.Result) {
-	q.overtaken = true
+// worthLingering reports whether to wait for a migration's source pod, which holds its room for some seconds more.
+func (q *queue) worthLingering(startedAt, now time.Time) bool {
+	return q.awaitsPods && now.Sub(cmp.Or(q.endedAt, startedAt)) < lingerFor
+}
+
+func (q *queue) note(move state.Move, result state.Result, now time.Time) {
+	q.overtaken, q.endedAt = true, now
+	if move.Alone { // No move that was planned beside it can count on that plan.
+		q.plannedAt = time.Time{}
+	}
+	if move.Purpose == state.ForRoom && result == state.Succeeded {
+		delete(q.attempts, move.UID)
+	}
 	switch result {
 	case state.Succeeded:
 		q.reached.Insert(move.To)

@@ -56,8 +56,8 @@ func requested(s *snapshot.Snapshot, move state.Move) bool {
 
 // landedAtHome accepts any node that the guest likes as much as the target. No other is as good as a remembered home.
 func landedAtHome(s *snapshot.Snapshot, move state.Move, replacement snapshot.Instance) bool {
-	if move.Purpose == state.ForPolicy {
-		return true
+	if move.Purpose != state.ForHome {
+		return move.Purpose == state.ForPolicy || replacement.Node != move.From
 	}
 	if replacement.Node == move.To || move.Steered {
 		return replacement.Node == move.To

@@ -206,6 +206,8 @@ func (r *Run) choose(st *state.State, now time.Time) []action.Action {
 	slotFree := len(st.InFlight)+len(r.unlisted) < r.settings.MaxParallel
 	move, found := r.queue.first(st)
 	switch {
+	case !found && !inFlight && !r.queue.overtaken && r.queue.worthLingering(r.record.StartedAt, now):
+		return append([]action.Action{action.Pause(time.Second)}, r.replan()...)
 	case !found && !inFlight && !r.queue.overtaken:
 		return r.finish(nil, now)
 	case !found && !inFlight, slotFree && r.queue.outdated(move, now):

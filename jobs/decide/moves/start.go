@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,9 +56,7 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	if r.closed || !r.timeLeft(r.settings.MoveTimeout+cancelWithin, now) {
 		return r.choose(seen.State, now)
 	}
-	options := Options(s, r.record.Trigger, r.record.Request)
-	options.Only, options.To = queued.Workload, queued.To
-	p := plan.Make(s, now, options)
+	p := r.planAgain(s, queued, now)
 	if len(p.Moves) == 0 || seen.Pod == nil || seen.Pod.UID != p.Moves[0].Workload.Pod.UID {
 		r.queue.remove(queued)
 		dropped := action.Info("Dropped a move that no longer holds", append(queued.LogValues(), "reasons", plan.Summary(p.Skips))...)
@@ -83,6 +82,19 @@ func (r *Run) afterRecheck(seen action.Observed, now time.Time) []action.Action 
 	st.Open(r.record)
 	r.stage, r.started, r.requests[move.ID] = storing, move, request{}
 	return []action.Action{action.Save{State: st}}
+}
+
+// planAgain returns a plan with no move but the given one. A route is proved to its end once more.
+func (r *Run) planAgain(s *snapshot.Snapshot, queued plan.Move, now time.Time) plan.Plan {
+	options := r.options(s)
+	if queued.Step == 0 {
+		options.Only, options.To = queued.Workload, queued.To
+	}
+	p := plan.Make(s, now, options)
+	p.Moves = slices.DeleteFunc(p.Moves, func(move plan.Move) bool {
+		return move.VM() != queued.VM() || move.To != queued.To || move.Step != queued.Step
+	})
+	return p
 }
 
 func veto(seen action.Observed, asked plan.Move, move state.Move) string {
@@ -163,7 +175,8 @@ func begin(st *state.State, move state.Move, s *snapshot.Snapshot) []action.Acti
 		return []action.Action{action.Info("Restarting for another strategy", move.LogValues()...)}
 	}
 	message := fmt.Sprintf("Moving %s from %s to %s (%s).", move.VM(), move.From, move.To, move.Method)
-	return []action.Action{action.Info("Moving", move.LogValues()...), announce(move, s, objects.Event{Reason: "MovingHome", Message: message})}
+	reason := map[state.Purpose]string{state.ForHome: "MovingHome", state.ForRoom: "MovingAside", state.ForEvacuation: "Evacuating"}[move.Purpose]
+	return []action.Action{action.Info("Moving", append(move.LogValues(), "purpose", move.Purpose)...), announce(move, s, objects.Event{Reason: reason, Message: message})}
 }
 
 // announce puts an event on the VM and on its target.

@@ -1,19 +1,14 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"vmfailback.io/failback/jobs/decide/fit"
 	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/objects"
-	"vmfailback.io/failback/jobs/model/snapshot"
-	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
@@ -49,33 +44,11 @@ func (p *planner) waitedForUntil(node *corev1.Node) time.Time {
 	return since.Add(p.s.Settings.BetterHomeWait)
 }
 
-// explainRoom tells the VMs that lack room at home what would free it.
+// explainRoom tells the VMs that lack room at home if a move that was planned after their turn will free it.
 func (p *planner) explainRoom(skips []Skip) {
-	final := cmp.Or(p.later, p).cluster
-	waitingOn := map[string][]*candidate{}
-	for _, skip := range skips {
-		if skip.Reason == NoRoomAtHome {
-			waitingOn[skip.Node] = append(waitingOn[skip.Node], p.candidates[skip.Workload])
-		}
-	}
 	for i, skip := range skips {
-		if skip.Reason != NoRoomAtHome {
-			continue
-		}
-		next, target := p.candidates[skip.Workload], final.Node(skip.Home)
-		if p.freesRoomOn(skip.Home) && fit.Shortage(&next.Pod, target) == "" {
-			skips[i].Message += "; failback's own moves off " + skip.Home + " will free the room"
-			continue
-		}
-		for _, other := range waitingOn[skip.Home] {
-			if other.w.Ranking.Of(skip.Node).Rank() > other.w.Ranking.Of(other.w.Node).Rank() && fit.Shortage(&next.Pod, target.Without(other.w.Pod)) == "" {
-				skips[i].Message += fmt.Sprintf("; it and %s wait for each other's room, so move one of them to a third node", snapshot.NameOf(other.w))
-				break
-			}
+		if skip.Reason == NoRoomAtHome && p.final().refusal(p.candidates[skip.Workload], p.final().cluster.Node(skip.Home)) == nil {
+			skips[i].Message, skips[i].Passing = skip.Message+"; other moves off "+skip.Home+" will free the room", true
 		}
 	}
-}
-
-func (p *planner) freesRoomOn(node string) bool {
-	return p.vacated.Has(node) || slices.ContainsFunc(p.s.State.InFlight, func(move state.Move) bool { return move.From == node })
 }

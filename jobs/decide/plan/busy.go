@@ -73,13 +73,16 @@ func migratabilityInDoubt(vmi *virtv1.VirtualMachineInstance) string {
 }
 
 // secondLauncher holds a migration back: KubeVirt makes no target pod while a VMI has two that have not ended.
-func secondLauncher(w *home.Workload) *obstacle {
+func (p *planner) secondLauncher(w *home.Workload) *obstacle {
 	if len(w.Others) == 0 {
 		return nil
 	}
 	pod := slices.MinFunc(w.Others, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	return stays(Busy, fmt.Sprintf("it has a second launcher pod, %s on %s, and KubeVirt migrates it only once that has ended", pod.Name, cmp.Or(pod.Spec.NodeName, "no node"))).
+	why := stays(Busy, fmt.Sprintf("it has a second launcher pod, %s on %s, and KubeVirt migrates it only once that has ended", pod.Name, cmp.Or(pod.Spec.NodeName, "no node"))).
 		until("Wait. If that pod's node is down, fence the node.")
+	last := ptr.Deref(w.VMI.Status.MigrationState, virtv1.VirtualMachineInstanceMigrationState{})
+	why.passing = len(w.Others) == 1 && p.departing.Has(pod) && last.EndTimestamp != nil && p.now.Sub(last.EndTimestamp.Time).Abs() < sourceLingers
+	return why
 }
 
 func (p *planner) sourceHandlerDown(w *home.Workload) *obstacle {

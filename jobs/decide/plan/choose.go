@@ -123,14 +123,17 @@ func cpuBarsMigration(next *candidate, target *fit.Node) string {
 }
 
 func (p *planner) refusalInBothViews(next *candidate, target *fit.Node) *obstacle {
-	if why := p.refusal(next, target); why != nil || p.later == nil {
-		return why
+	now := p.refusal(next, target)
+	if p.later == nil {
+		return now
 	}
-	why := p.later.refusal(next, p.later.cluster.Node(target.Name))
-	if why != nil {
-		why.message = "once the pods that are terminating or moving have gone, " + why.message
+	switch later := p.later.refusal(next, p.later.cluster.Node(target.Name)); {
+	case now != nil && later == nil:
+		return now.passes()
+	case now == nil && later != nil:
+		return later.after("once the pods that are terminating or moving have gone, ")
 	}
-	return why
+	return now
 }
 
 func (p *planner) refusal(next *candidate, target *fit.Node) *obstacle {

@@ -99,29 +99,31 @@ func otherDisks(w *home.Workload) *obstacle {
 }
 
 func (p *planner) podWouldBeRefused(next *candidate) *obstacle {
-	refuse := func(cause string) *obstacle {
-		why := stays(WouldNotReturn, "it needs a restart, and its next pod might never start: "+cause)
-		why.elsewhere = true
-		return why
-	}
-	class, scheduler := next.Spec.PriorityClassName, cmp.Or(next.Spec.SchedulerName, corev1.DefaultSchedulerName)
-	classes := p.s.Parts.PriorityClasses
-	prevented, unchecked := p.checkPod(next)
-	if unknown := cmp.Or(p.s.Parts.Quotas.Unknown(), classes.Unknown(), unchecked); unknown != "" {
+	_, unchecked := p.checkPod(next)
+	if unknown := cmp.Or(p.s.Parts.Quotas.Unknown(), p.s.Parts.PriorityClasses.Unknown(), unchecked); unknown != "" {
 		return stays(Busy, "it needs a restart, and failback could not find out whether its next pod would be refused: "+unknown)
 	}
+	cause := p.preventsTheNextPod(next)
+	if scheduler := cmp.Or(next.Spec.SchedulerName, corev1.DefaultSchedulerName); cause == "" && scheduler != corev1.DefaultSchedulerName {
+		cause = "it is for scheduler " + scheduler + ", whose choices failback cannot foresee"
+	}
+	if cause == "" {
+		return nil
+	}
+	why := stays(WouldNotReturn, "it needs a restart, and its next pod might never start: "+cause)
+	why.elsewhere = true
+	return why
+}
+
+// preventsTheNextPod names what is known to keep a restarted guest from getting its pod, or returns "".
+func (p *planner) preventsTheNextPod(next *candidate) string {
 	if next.w.VMI != nil && launcher.ForbiddenDevice(p.s, next.w.Workload) != "" {
-		return refuse("KubeVirt's permittedHostDevices no longer lists " + launcher.ForbiddenDevice(p.s, next.w.Workload))
+		return "KubeVirt's permittedHostDevices no longer lists " + launcher.ForbiddenDevice(p.s, next.w.Workload)
 	}
-	switch quota := fit.OverQuota(p.s, &next.Pod); {
-	case prevented != "":
-		return refuse(prevented)
-	case quota != "":
-		return refuse(quota)
-	case class != "" && classes.Status == snapshot.Read && p.s.PriorityClasses[class] == nil:
-		return refuse("there is no PriorityClass " + class)
-	case scheduler != corev1.DefaultSchedulerName:
-		return refuse("it is for scheduler " + scheduler + ", whose choices failback cannot foresee")
+	prevented, _ := p.checkPod(next)
+	missingClass := ""
+	if class := next.Spec.PriorityClassName; class != "" && p.s.Parts.PriorityClasses.Status == snapshot.Read && p.s.PriorityClasses[class] == nil {
+		missingClass = "there is no PriorityClass " + class
 	}
-	return nil
+	return cmp.Or(prevented, fit.OverQuota(p.s, &next.Pod), missingClass)
 }

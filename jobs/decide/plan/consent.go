@@ -38,8 +38,10 @@ func OwnConsent(w *home.Workload) bool {
 	return annotated(consentSources(w), config.MigrateOrRestart) != "" && forbidsRestart(w) == ""
 }
 
-// namesVMs reports whether this run can have one-time consent. A plan then covers no other VMs.
-func (p *planner) namesVMs() bool { return len(p.options.Request.VMs) > 0 }
+// namesVMs reports whether this run can have one-time consent: it is for some VMs, or those of one node, and no others.
+func (p *planner) namesVMs() bool {
+	return len(p.options.Request.VMs) > 0 || p.options.Request.Evacuate != ""
+}
 
 func (p *planner) restartAllowed() bool { return p.options.Request.AllowRestart && p.namesVMs() }
 
@@ -89,7 +91,7 @@ func (p *planner) askForConsent(w *home.Workload, why *obstacle) *obstacle {
 		why.message += "; even with consent it would stay: " + futile.message
 		return why.until(futile.remedy)
 	}
-	why.remedy = allowRestart
+	why.remedy, why.consent = allowRestart, "--allow-restart"
 	if where := forbidsRestart(w); where != "" {
 		why.remedy = "Allow one restart with `failback run " + thisVM + " --allow-restart`. To allow all, change the annotation on " + where + " to migrate-or-restart."
 	}
@@ -104,6 +106,7 @@ func (p *planner) askForConsent(w *home.Workload, why *obstacle) *obstacle {
 	why.message += "; a restart would lose what was written to " + disks
 	if !p.mayLoseData(w) {
 		why.remedy = "Allow one restart, and that loss, with `failback run " + thisVM + " --allow-restart --allow-data-loss`."
+		why.consent += " --allow-data-loss"
 	}
 	return why
 }

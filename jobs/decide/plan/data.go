@@ -24,7 +24,7 @@ func (p *planner) wouldLoseState(w *home.Workload) *obstacle {
 		return nil
 	}
 	lose := func(what string) *obstacle { return stays(WouldLoseData, "it needs a restart, "+what) }
-	if objects.VMICondition(w.VMI, virtv1.VirtualMachineInstancePaused).Status == corev1.ConditionTrue {
+	if isPaused(w) {
 		return lose("and the guest is paused: its memory would be lost")
 	}
 	if volume := launcher.VolumeOnlyInVMI(w.Workload); volume != "" {
@@ -34,6 +34,10 @@ func (p *planner) wouldLoseState(w *home.Workload) *obstacle {
 		return lose("and its replica set starts the new guest while the old one still writes to the shared claim " + claim)
 	}
 	return nil
+}
+
+func isPaused(w *home.Workload) bool {
+	return objects.VMICondition(w.VMI, virtv1.VirtualMachineInstancePaused).Status == corev1.ConditionTrue
 }
 
 func (p *planner) wouldLoseDisks(w *home.Workload) *obstacle {
@@ -51,7 +55,8 @@ func (p *planner) wouldLoseDisks(w *home.Workload) *obstacle {
 	if w.VMI == nil {
 		return why.until("Accept the loss with the annotation " + names.AllowDataLoss + `: "true" on its template.`)
 	}
-	return why.until(allowDataLoss)
+	why.remedy, why.consent = allowDataLoss, "--allow-restart --allow-data-loss"
+	return why
 }
 
 // localDisks names all the volumes whose contents would not follow a restart, or returns "".

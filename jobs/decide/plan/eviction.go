@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
@@ -26,7 +28,7 @@ func (p *planner) evictionStrategy(w *home.Workload) virtv1.EvictionStrategy {
 }
 
 func (p *planner) evictionRefused(next *candidate) *obstacle {
-	if cause := cmp.Or(p.strategyForbids(next), p.budgetForbids(next)); cause != "" {
+	if cause := cmp.Or(p.strategyForbids(next), p.budgetForbids(next.w.Pod, next.byRequest, nil)); cause != "" {
 		return stays(EvictionRefused, "it needs a restart, and "+cause)
 	}
 	return nil
@@ -48,30 +50,50 @@ func (p *planner) strategyForbids(next *candidate) string {
 }
 
 // budgetForbids applies the disruption budgets, which KubeVirt does not consult for a restart by request.
-func (p *planner) budgetForbids(next *candidate) string {
+// lost holds pods that have yet to go, and will not be replaced.
+func (p *planner) budgetForbids(pod *corev1.Pod, byRequest bool, lost []*corev1.Pod) string {
 	var covering, spent []string
-	for _, budget := range p.budgets[next.w.Namespace] {
+	for _, budget := range p.budgets[pod.Namespace] {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-		if err != nil || !selector.Matches(labels.Set(next.w.Pod.Labels)) {
+		if err != nil || !selector.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
 		covering = append(covering, budget.Name)
-		allowed := budget.Status.DisruptionsAllowed
+		var gone int32
 		for _, move := range p.s.State.InFlight { // A budget learns of a restart by request only once the pod goes.
-			if move.ByRequest && move.Namespace == next.w.Namespace && selector.Matches(move.Labels) {
-				allowed--
+			if move.ByRequest && move.Namespace == pod.Namespace && selector.Matches(move.Labels) {
+				gone++
 			}
 		}
-		if allowed <= 0 || budget.Status.ObservedGeneration < budget.Generation {
+		for _, other := range lost {
+			if other.Namespace == pod.Namespace && selector.Matches(labels.Set(other.Labels)) && !knownUnready(other) {
+				gone++
+			}
+		}
+		if !admits(budget, pod, gone) {
 			spent = append(spent, budget.Name)
 		}
 	}
 	slices.Sort(covering)
 	switch {
-	case len(covering) > 1 && !next.byRequest:
+	case len(covering) > 1 && !byRequest:
 		return "Kubernetes evicts no pod that several disruption budgets cover: " + strings.Join(covering, ", ")
 	case len(spent) > 0:
 		return "disruption budget " + slices.Min(spent) + " allows no disruption now"
 	}
 	return ""
+}
+
+func knownUnready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status != corev1.ConditionTrue })
+}
+
+// admits is the API server's rule. A pod that is not Ready costs a budget nothing, and passes one that is met.
+func admits(budget *policyv1.PodDisruptionBudget, pod *corev1.Pod, gone int32) bool {
+	status := budget.Status
+	isMet := status.DesiredHealthy > 0 && status.CurrentHealthy-gone >= status.DesiredHealthy
+	if knownUnready(pod) && (isMet || ptr.Deref(budget.Spec.UnhealthyPodEvictionPolicy, "") == policyv1.AlwaysAllow) {
+		return true
+	}
+	return status.DisruptionsAllowed > gone && status.ObservedGeneration >= budget.Generation
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/home"
-	"vmfailback.io/failback/jobs/decide/launcher"
 	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/homes"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -98,7 +97,7 @@ func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) []state.Key {
 		if w.Memory.Home == nil || w.Memory.Away == nil || !getsAnotherPod || !w.Ranking.AwayOn(w.Node) {
 			continue
 		}
-		next := &candidate{Next: launcher.Predict(s, w.Workload, method), w: w, method: method}
+		next := p().predicted(w, method)
 		key := homes.KeyOf(homes.OwnerOf(w))
 		keys.Delete(key)
 		target := p().cluster.Node(w.Memory.Home.Name)

@@ -23,6 +23,10 @@ type candidate struct {
 	byRequest bool
 }
 
+func (p *planner) predicted(w *home.Workload, method state.Method) *candidate {
+	return &candidate{Next: launcher.Predict(p.s, w.Workload, method), w: w, method: method}
+}
+
 // candidate chooses how a workload would move. One that can migrate does.
 func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
 	switch unknown := p.s.Parts.MigrationCRD.Unknown(); {
@@ -36,7 +40,7 @@ func (p *planner) candidate(w *home.Workload) (*candidate, *obstacle) {
 	case unknown != "":
 		return nil, stays(HomeNotReady, "could not find out whether KubeVirt can aim a migration: "+unknown)
 	}
-	return &candidate{Next: launcher.Predict(p.s, w.Workload, state.Migrate), w: w, method: state.Migrate}, secondLauncher(w)
+	return p.predicted(w, state.Migrate), p.secondLauncher(w)
 }
 
 // longestMigratingName is the longest name that fits the label by which KubeVirt finds a VMI's migrations.
@@ -55,7 +59,8 @@ func (p *planner) restartBy(w *home.Workload, byRequest bool) (*candidate, *obst
 	if why := wouldNotReturn(w, byRequest); why != nil {
 		return nil, why
 	}
-	next := &candidate{Next: launcher.Predict(p.s, w.Workload, state.Restart), w: w, method: state.Restart, byRequest: byRequest}
+	next := p.predicted(w, state.Restart)
+	next.byRequest = byRequest
 	refused := p.podWouldBeRefused(next)
 	if refused != nil { // The halt probably has the same cause, and says more.
 		refused = cmp.Or(p.restartsHalted(), refused)

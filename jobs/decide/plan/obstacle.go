@@ -15,6 +15,10 @@ type obstacle struct {
 	message, remedy string
 	// elsewhere says that its cause lies outside the VM.
 	elsewhere bool
+	// passing says that it ends with a pod that is leaving.
+	passing bool
+	// consent holds the flags that would end it, if any would.
+	consent string
 }
 
 func stays(reason Reason, message string) *obstacle {
@@ -23,7 +27,12 @@ func stays(reason Reason, message string) *obstacle {
 
 // until replaces the reason's usual remedy, which would not work in this case.
 func (o obstacle) until(remedy string) *obstacle {
-	o.remedy = remedy
+	o.remedy, o.consent = remedy, ""
+	return &o
+}
+
+func (o obstacle) passes() *obstacle {
+	o.passing = true
 	return &o
 }
 
@@ -35,7 +44,7 @@ func (o obstacle) after(words string) *obstacle {
 
 func (o obstacle) skip(w *home.Workload) Skip {
 	skip := Skip{
-		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Reason: o.reason, Workload: w,
+		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Reason: o.reason, Workload: w, Passing: o.passing,
 		Message: text.Printable(fmt.Sprintf("%.1000s", o.message)),
 		Remedy:  strings.ReplaceAll(o.remedy, thisVM, w.Subject().Name+" -n "+w.Namespace),
 	}

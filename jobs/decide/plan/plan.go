@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,12 +25,14 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// Plan puts every away VM in scope in exactly one of its lists.
+// Plan puts every away VM in scope in exactly one of its lists. One that steps aside has a move for each leg.
 type Plan struct {
 	Moves []Move `json:"moves"`
 	Skips []Skip `json:"skips"`
 	// Drain is set only if that was asked for.
 	Drain []Drained `json:"drain,omitzero"`
+	// Warnings says what else may keep that drain from ending, or make it untimely.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Move is a VM that can go home now, if the moves before it are made.
@@ -44,6 +47,10 @@ type Move struct {
 	Steered bool `json:"steered,omitempty"`
 	// WaitsFor names what keeps it from starting this very moment, and will pass by itself.
 	WaitsFor string `json:"waitsFor,omitempty"`
+	// MakesRoomFor is set on a detour, and names the VM that it lets go home.
+	MakesRoomFor string `json:"makesRoomFor,omitempty"`
+	// Step counts the moves of a route from 1. They hold only in that order.
+	Step int `json:"-"`
 }
 
 // Skip is a VM that stays where it is.
@@ -62,6 +69,8 @@ type Skip struct {
 	Workload *home.Workload `json:"-"`
 	// AwaitsADecision says that only a change to the VM, or to the settings, can end the reason.
 	AwaitsADecision bool `json:"-"`
+	// Passing says that only another move, or a pod that is leaving, is in the way.
+	Passing bool `json:"-"`
 }
 
 // Options narrow or bend a plan. The zero value plans every VM, for every node, as things are.
@@ -72,6 +81,8 @@ type Options struct {
 	To string
 	// Only, if set, is the one workload to plan for.
 	Only *home.Workload
+	// Avoid holds nodes that an evacuation sends no VM to.
+	Avoid sets.Set[string]
 	// BackOff leaves alone the VMs whose moves were refused a short while ago.
 	BackOff bool
 	// AssumeReady lists nodes to treat as back, with every gate open.
@@ -93,27 +104,26 @@ type planner struct {
 	storage []storage.System
 	budgets map[string][]*policyv1.PodDisruptionBudget
 	cluster *fit.Cluster
-	// candidates holds how each workload would have moved, and vacated the nodes that planned moves leave.
+	// candidates holds how each workload would have moved, and planned what takes its move back.
 	candidates map[*home.Workload]*candidate
-	vacated    sets.Set[string]
+	planned    map[*home.Workload]*undoing
+	departing  sets.Set[*corev1.Pod]
+	refuges    func() []string
 	// later sees the cluster without its departing pods, or is nil if there are none. A move must hold in both views.
 	later *planner
 }
 
 // Make plans the moves. It does not change the snapshot.
 func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
+	if options.Request.Evacuate != "" {
+		return evacuation(s, now, options)
+	}
 	plan := Plan{Moves: []Move{}, Skips: []Skip{}}
-	away := slices.DeleteFunc(home.Away(s), func(w *home.Workload) bool {
-		isAnother := options.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(options.Only) || w.UID != options.Only.UID)
-		return isAnother || !covers(options.Request, w)
-	})
+	away := slices.DeleteFunc(home.Away(s), options.leavesOut)
 	if len(away) == 0 {
 		return plan
 	}
-	slices.SortFunc(away, func(a, b *home.Workload) int {
-		return cmp.Or(cmp.Compare(annotatedPriority(b), annotatedPriority(a)), cmp.Compare(priority(b), priority(a)),
-			snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
-	})
+	slices.SortFunc(away, inOrderOfPriority)
 	options.To = cmp.Or(options.To, options.Request.Node)
 	p := newPlanner(overridden(s, options.Request), now, options)
 	for _, w := range away {
@@ -124,12 +134,24 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 		}
 	}
 	p.explainRoom(plan.Skips)
+	p.untangle(&plan, away)
 	return plan
+}
+
+func (o Options) leavesOut(w *home.Workload) bool {
+	isAnother := o.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(o.Only) || w.UID != o.Only.UID)
+	return isAnother || !covers(o.Request, w)
+}
+
+func inOrderOfPriority(a, b *home.Workload) int {
+	return cmp.Or(cmp.Compare(annotatedPriority(b), annotatedPriority(a)), cmp.Compare(priority(b), priority(a)),
+		snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
 }
 
 func newPlanner(s *snapshot.Snapshot, now time.Time, options Options) *planner {
 	p := &planner{s: s, now: now, options: options, gates: gates.New(s, now), storage: storage.Systems(s)}
-	p.candidates, p.vacated = map[*home.Workload]*candidate{}, sets.New[string]()
+	p.candidates, p.planned = map[*home.Workload]*candidate{}, map[*home.Workload]*undoing{}
+	p.departing, p.refuges = s.Departing(), sync.OnceValue(s.Refuges)
 	p.budgets = map[string][]*policyv1.PodDisruptionBudget{}
 	for _, budget := range s.Budgets {
 		p.budgets[budget.Namespace] = append(p.budgets[budget.Namespace], budget)
@@ -138,9 +160,9 @@ func newPlanner(s *snapshot.Snapshot, now time.Time, options Options) *planner {
 		p.gates.AssumeOpen(node)
 	}
 	p.cluster = p.clusterWithout(nil)
-	if pods := s.Departing(); len(pods) > 0 {
+	if len(p.departing) > 0 {
 		later := *p
-		later.cluster = p.clusterWithout(pods)
+		later.cluster = p.clusterWithout(p.departing)
 		p.later = &later
 	}
 	return p
@@ -167,25 +189,45 @@ func (p *planner) decide(w *home.Workload) (Move, *obstacle) {
 		return Move{}, why
 	}
 	next, why := p.candidate(w)
+	if why == nil || why.passing {
+		p.candidates[w] = next
+	}
 	if why != nil {
 		return Move{}, why
 	}
-	p.candidates[w] = next
 	chosen, why := p.chooseHome(next)
+	if why == nil {
+		why = p.mustWait(chosen.candidate, chosen.target.Name)
+	}
 	if why != nil {
 		return Move{}, why
 	}
-	to, method := chosen.target.Name, chosen.method
-	waitsFor, overQuota := p.quotaFor(chosen.candidate)
-	if why := cmp.Or(p.volumeNotHealthy(chosen.Claims), p.coolingDown(w), p.targetResting(to, method), p.outsideWindow(), overQuota, p.refusedLately(w, method)); why != nil {
-		return Move{}, why
-	}
+	p.candidates[w] = chosen.candidate
+	p.countAsMade(chosen.candidate, chosen.target.Name)
+	return p.moveOf(chosen, state.ForHome), nil
+}
+
+// mustWait says why a VM may not move now, although it has a way and a place.
+func (p *planner) mustWait(next *candidate, to string) *obstacle {
+	_, overQuota := p.quotaFor(next)
+	return cmp.Or(p.volumeNotHealthy(next.Claims), p.coolingDown(next.w), p.targetResting(to, next.method), p.outsideWindow(), overQuota, p.refusedLately(next.w, next.method))
+}
+
+func (p *planner) countAsMade(next *candidate, to string) {
+	p.planned[next.w] = &undoing{}
 	for view := p; view != nil; view = view.later {
-		view.cluster.Move(&chosen.Pod, to)
+		p.planned[next.w].add(view.cluster.Move(&next.Pod, to))
 	}
-	p.vacated.Insert(w.Node)
-	trip := state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: to, Method: method}
-	return Move{Trip: trip, Purpose: state.ForHome, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered, WaitsFor: cmp.Or(waitsFor, p.onProbation(chosen.candidate))}, nil
+}
+
+func (p *planner) moveOf(chosen choice, purpose state.Purpose) Move {
+	w := chosen.w
+	quota, _ := p.quotaFor(chosen.candidate)
+	return Move{
+		Trip:    state.Trip{Namespace: w.Namespace, Name: w.Name, From: w.Node, To: chosen.target.Name, Method: chosen.method},
+		Purpose: purpose, Workload: w, Footprint: chosen.footprint(), ByRequest: chosen.byRequest, Steered: chosen.steered,
+		WaitsFor: cmp.Or(quota, p.onProbation(chosen.candidate)),
+	}
 }
 
 func first(w *home.Workload, checks ...func(*home.Workload) *obstacle) *obstacle {

@@ -117,19 +117,42 @@ func TestANodeBackAtNoonIsServedAtTenLocalTimeAcrossAClockChange(t *testing.T) {
 }
 
 func BenchmarkMake(b *testing.B) {
-	for _, nodes := range []int{50, 500} {
-		s := fixture.Site()
-		for i := range nodes {
-			s.Add(fixture.Node(fmt.Sprint("n", i), fixture.Yesterday))
-		}
-		for i := range 20 * nodes {
-			home := fmt.Sprint("n", (i+min(i%20, 1)+nodes-1)%nodes) // One in twenty is away.
-			s.Add(fixture.VM(fmt.Sprint("vm", i)).Home(home).Away(fmt.Sprint("n", i%nodes)).Objects()...)
-		}
-		b.Run(fmt.Sprint(nodes, " nodes"), func(b *testing.B) {
-			for b.Loop() {
-				plan.Make(s, fixture.Noon, plan.Options{})
+	inZones := func(i int, guest *fixture.Guest) {
+		guest.Template.ObjectMeta.Labels["app"] = fmt.Sprint("pair", i/2)
+		guest.Template.Spec.Affinity.PodAntiAffinity = fixture.Avoid(fmt.Sprint("pair", i/2), corev1.LabelTopologyZone)
+	}
+	asHarvester := func(_ int, guest *fixture.Guest) {
+		everyVM := &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "app", Operator: metav1.LabelSelectorOpExists}}}
+		guest.Restartable().Template.Spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{
+			{Weight: 100, PodAffinityTerm: corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: everyVM}},
+		}}
+	}
+	for _, c := range []struct {
+		name      string
+		oneAwayIn int
+		shape     func(int, *fixture.Guest)
+	}{{"plain", 20, func(int, *fixture.Guest) {}}, {"zone anti-affinity", 1, inZones}, {"soft anti-affinity and restarts", 1, asHarvester}} {
+		for _, nodes := range []int{50, 500} {
+			s := fixture.Site(fixture.Config("schedulerScoresAllNodes", "true"))
+			for i := range nodes {
+				node := fixture.Node(fmt.Sprint("n", i), fixture.Yesterday)
+				node.Labels[corev1.LabelTopologyZone] = fmt.Sprint("zone", i%5)
+				s.Add(node)
 			}
-		})
+			for i := range 20 * nodes {
+				home := i % nodes
+				if i%c.oneAwayIn == 0 {
+					home = (i + 2) % nodes
+				}
+				guest := fixture.VM(fmt.Sprint("vm", i)).Home(fmt.Sprint("n", home))
+				c.shape(i, guest)
+				s.Add(guest.Away(fmt.Sprint("n", i%nodes)).Objects()...)
+			}
+			b.Run(fmt.Sprint(c.name, "/", 20*nodes, " VMs"), func(b *testing.B) {
+				for b.Loop() {
+					plan.Make(s, fixture.Noon, plan.Options{})
+				}
+			})
+		}
 	}
 }

@@ -30,6 +30,8 @@ const (
 	CoolingDown        Reason = "CoolingDown"
 	OutsideWindow      Reason = "OutsideWindow"
 	MigrationRefused   Reason = "MigrationRefused"
+	// CannotEvacuate is given only by an evacuation.
+	CannotEvacuate Reason = "CannotEvacuate"
 )
 
 // The reasons that a survey gives for a VM that could move.
@@ -65,6 +67,7 @@ var remedies = map[Reason]string{
 	Busy:               "Wait. If this lasts, mend what the message names.",
 	RestartsHalted:     "Get the VM that is down running, or stop it, or delete it or its failed VMI. `failback resume` goes on without it.",
 	MigrationRefused:   "Mend what the message quotes. failback tries again by itself, and `failback run` at once.",
+	CannotEvacuate:     "Free room on another node, or mend what the message names. Then evacuate again.",
 	JobFailing:         "Mend what the message names, then run `failback run`.",
 	HomeNotReady:       "Wait, or mend what the message names.",
 	HomeUnsuitable:     "Remove the obstacle, or choose another home with `failback rehome` or `failback set-home`.",
@@ -87,7 +90,7 @@ func Reasons() []Reason {
 	return []Reason{
 		HomeGone, OptedOut, NotRunning, Migrating, MigrationStuck, PinnedByHand, NotStamped, NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges,
 		EvictionRefused, Busy, RestartsHalted, HomeNotReady, HomeUnsuitable, NoRoomAtHome, MightLandElsewhere, BetterHomeExpected,
-		VolumeNotHealthy, CoolingDown, OutsideWindow, MigrationRefused, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
+		VolumeNotHealthy, CoolingDown, OutsideWindow, MigrationRefused, CannotEvacuate, NoReturnOwed, Stopped, Paused, ReportOnly, JobFailing, Queued,
 	}
 }
 

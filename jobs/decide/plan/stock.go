@@ -43,7 +43,7 @@ func (d *Drainer) evictable(w *home.Workload) (*candidate, *obstacle) {
 		return nil, why
 	}
 	next, why := d.restartBy(w, false)
-	if why == nil && d.refuge(w, next) == "" {
+	if why == nil && d.refuge(next) == "" {
 		why = stays(WouldNotReturn, "an eviction would shut it down, and no other node can take it")
 	}
 	return next, why

@@ -21,7 +21,7 @@ func StillAway(s *snapshot.Snapshot, request state.Request) error {
 	for _, skip := range p.Skips {
 		all = append(all, fmt.Errorf("%s/%s is not home: %s: %s", skip.Namespace, skip.Name, skip.Reason, skip.Message))
 	}
-	for _, move := range p.Moves {
+	for _, move := range homeward(p) {
 		all = append(all, fmt.Errorf("%s is not home: this run did not take it to %s", move.VM(), move.To))
 	}
 	for _, vm := range request.VMs {
@@ -73,4 +73,15 @@ func Prospects(s *snapshot.Snapshot, changed func(*home.Workload) bool) (lines [
 		}
 	}
 	return lines, away
+}
+
+// LeftBehind gives a reason to each VM of an evacuation's plan that is made after its run.
+func LeftBehind(p plan.Plan) []plan.Skip {
+	left := p.Skips
+	for _, move := range p.Moves {
+		row := plan.NewSkip(move.Workload, plan.CannotEvacuate, "it could go to "+move.To+", but this run did not take it there")
+		row.Remedy = "`failback history` says why. Then evacuate again."
+		left = append(left, row)
+	}
+	return left
 }

@@ -20,8 +20,8 @@ import (
 
 // Survey is the state of affairs as boot-watch and `status` see it.
 type Survey struct {
-	// Due is what a run that a return has triggered would do.
-	Due plan.Plan
+	// Triggered is what a run that a return has triggered would do.
+	Triggered plan.Plan
 	// Away gives every VM that is away a reason, also those that could move.
 	Away []plan.Skip
 
@@ -43,19 +43,19 @@ func idOf(w *home.Workload) workloadID { return workloadID{w.Kind(), snapshot.Na
 // TakeSurvey plans twice: for the nodes whose returns are pending, and for all.
 func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	v := &Survey{
-		Due: plan.Make(s, now, plan.Triggered(s)), s: s, now: now,
+		Triggered: plan.Make(s, now, plan.Triggered(s)), s: s, now: now,
 		gates: gates.New(s, now), waiting: map[string][]plan.Skip{}, sent: map[string]int{},
 	}
-	due, moving := map[workloadID]plan.Skip{}, sets.New[workloadID]()
-	for _, skip := range v.Due.Skips {
-		due[idOf(skip.Workload)] = skip
+	triggered, moving := map[workloadID]plan.Skip{}, sets.New[workloadID]()
+	for _, skip := range v.Triggered.Skips {
+		triggered[idOf(skip.Workload)] = skip
 		v.noteWaiting(skip)
 	}
-	for _, move := range v.Due.Moves {
+	for _, move := range homeward(v.Triggered) {
 		row := v.couldMove(move, true)
-		due[idOf(move.Workload)] = row
+		triggered[idOf(move.Workload)] = row
 		moving.Insert(idOf(move.Workload))
-		for _, choice := range move.Workload.Ranking.Better(move.From) { // It may go to a better home than the one that has returned.
+		for _, choice := range move.Workload.Ranking.Better(move.Workload.Node) { // It may go to a better home than the one that has returned.
 			if choice.Rank() <= move.Workload.Ranking.Of(move.To).Rank() {
 				v.sent[choice.Node.Name]++
 			}
@@ -64,25 +64,28 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	}
 	all := plan.Make(s, now, plan.Options{})
 	manualRun := s.Job.Active() && s.Job.Trigger() == state.TriggerManual
-	if manualRun && !s.Job.Request().IsZero() {
+	if manualRun && s.Job.Request().Evacuate != "" {
 		manualRun = false
-		for _, move := range plan.Make(s, now, plan.Options{Request: s.Job.Request()}).Moves {
-			due[idOf(move.Workload)] = v.couldMove(move, true)
+	} else if manualRun && !s.Job.Request().IsZero() {
+		request := s.Job.Request()
+		manualRun = false
+		for _, move := range homeward(plan.Make(s, now, plan.Options{Request: request})) {
+			triggered[idOf(move.Workload)] = v.couldMove(move, true)
 			moving.Insert(idOf(move.Workload))
 		}
 	}
-	v.Away = make([]plan.Skip, 0, len(due))
-	for _, move := range all.Moves {
+	v.Away = make([]plan.Skip, 0, len(triggered))
+	for _, move := range homeward(all) {
 		id := idOf(move.Workload)
 		if !manualRun && (moving.Has(id) || s.State.ReturnPending(move.To, s.Settings)) {
-			v.Away = append(v.Away, due[id])
+			v.Away = append(v.Away, triggered[id])
 		} else {
 			v.Away = append(v.Away, v.couldMove(move, manualRun))
 		}
 	}
 	for _, skip := range all.Skips {
 		if id := idOf(skip.Workload); !manualRun && moving.Has(id) {
-			skip = due[id]
+			skip = triggered[id]
 		}
 		v.Away = append(v.Away, skip)
 	}
@@ -96,6 +99,11 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	return v
 }
 
+// homeward returns each VM's last move.
+func homeward(p plan.Plan) []plan.Move {
+	return slices.DeleteFunc(slices.Clone(p.Moves), func(move plan.Move) bool { return move.Purpose == state.ForRoom })
+}
+
 func (v *Survey) noteWaiting(row plan.Skip) {
 	for _, choice := range row.Workload.Ranking.Better(row.Node) {
 		if !row.Reason.Final() && v.s.State.ReturnPending(choice.Node.Name, v.s.Settings) {
@@ -104,9 +112,10 @@ func (v *Survey) noteWaiting(row plan.Skip) {
 	}
 }
 
-// Count stores how many VMs are away, by reason and by namespace.
+// Count stores how many VMs are due, and how many are away, by reason and by namespace.
 func (v *Survey) Count(counts *state.Counts) {
 	const mostNamespaces = 500 // Each is a series, and takes room in the state.
+	counts.Due = state.Due{Count: len(v.Due("")), Until: DueExpiry(v.s.Settings, v.now)}
 	counts.Away, counts.AwayIn = map[string]int{}, map[string]int{}
 	for _, row := range v.Away {
 		counts.Away[string(row.Reason)]++
@@ -140,6 +149,9 @@ func (v *Survey) couldMove(move plan.Move, triggered bool) plan.Skip {
 		return skip(plan.RefusalReason(move.Method), "but the last try was refused: "+refusal.Message)
 	case !s.Job.Active() && BootWatchOverdue(s, s.State.SucceededAt, v.now):
 		return skip(plan.Stopped, "but boot-watch has not succeeded since "+text.Time(s.State.SucceededAt))
+	}
+	if move.From != move.Workload.Node {
+		return skip(plan.Queued, "and first steps aside to "+move.From+" to make room")
 	}
 	return skip(plan.Queued, "and is waiting for its turn")
 }

@@ -3,10 +3,9 @@ package report
 import (
 	"slices"
 
-	virtv1 "kubevirt.io/api/core/v1"
-
 	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/objects"
 )
 
 // Verdict says what is to be done about a pending return.
@@ -32,7 +31,6 @@ type Preflight struct {
 func (v *Survey) Preflight(name string) Preflight {
 	node := v.s.Nodes[name]
 	result := Preflight{Verdict: Wait, Gate: v.gates.Check(node), Waiting: v.waiting[name]}
-	_, runsVMs := node.Labels[virtv1.NodeSchedulable]
 	mayFit := func(skip plan.Skip) bool {
 		return skip.Reason != plan.HomeUnsuitable && skip.Reason != plan.NoRoomAtHome && skip.Reason != plan.MightLandElsewhere
 	}
@@ -43,7 +41,7 @@ func (v *Survey) Preflight(name string) Preflight {
 	case v.s.State.MovingTo(name):
 	case len(result.Waiting) == 0:
 		// Until its gates open, the VMs that a quick reboot killed may yet restart elsewhere.
-		if result.Gate.Open || !runsVMs && result.Gate.Name == gates.KubeVirt {
+		if result.Gate.Open || !objects.RunsVMs(node) && result.Gate.Name == gates.KubeVirt {
 			result.Verdict = NothingToDo
 		}
 	case !slices.ContainsFunc(result.Waiting, mayFit):

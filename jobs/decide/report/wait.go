@@ -72,7 +72,7 @@ func stays(s *snapshot.Snapshot, row plan.Skip, since time.Time) bool {
 		gate := gates.OfNode(s.Nodes[row.Home], s.State.Node(row.Home), s.Settings, s.DrainTaint(), s.TakenAt)
 		return gate.Name == gates.Held || gate.Name == gates.Fenced
 	case slices.Contains([]plan.Reason{plan.WouldNotReturn, plan.HomeUnsuitable, plan.NoRoomAtHome, plan.MightLandElsewhere}, row.Reason):
-		return len(s.Departing()) == 0
+		return !row.Passing
 	}
 	return row.Reason == plan.NoReturnOwed || wasShutDown(w) || !slices.ContainsFunc(w.Ranking.Better(w.Node), mayTrigger)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/model/snapshot"
@@ -47,9 +48,9 @@ func (g gateSet) untilOpening(now time.Time) time.Duration {
 
 // digest changes whenever a new plan could come out differently for one of the nodes.
 func (g gateSet) digest(s *snapshot.Snapshot) state.Key {
-	parts := []string{string(s.Settings.Mode)}
+	parts := append([]string{string(s.Settings.Mode)}, sets.List(outNodes(s))...)
 	for _, name := range slices.Sorted(maps.Keys(g)) {
-		parts = append(parts, name, string(g[name].Name), text.Time(s.State.Nodes[name].Pending.Since))
+		parts = append(parts, name, string(g[name].Name), text.Time(ptr.Deref(s.State.Node(name).Pending, state.Return{}).Since))
 	}
 	return state.KeyOf(parts...)
 }

@@ -59,6 +59,9 @@ func CaughtUp(s *snapshot.Snapshot) *snapshot.Snapshot {
 	view := *s
 	if hasABaseline := !s.State.ObservedAt.IsZero(); hasABaseline { // That is boot-watch's to take.
 		view.State, _ = Observe(s, cmp.Or(s.TakenAt, s.State.ObservedAt))
+		for name, record := range view.State.Nodes {
+			record.Unrecorded = record.ReturnedAt.Equal(view.State.ObservedAt) && !record.ReturnedAt.Equal(s.State.Node(name).ReturnedAt)
+		}
 	}
 	return &view
 }
@@ -101,13 +104,14 @@ func (o observer) noticeReturns(record *state.Node, node *corev1.Node) (events [
 	ended := o.troublesEnded(record, node)
 	if outage := cmp.Or(ended[health.Rebooted], ended[health.Down]); outage.Cause != "" {
 		events = append(events, eventOf(outage.Cause))
-		o.cameBack(record, node, outage.Until)
+		o.cameBack(record, node, o.endOf(outage, record.Account, node))
 	}
 	if drain := cmp.Or(ended[health.Drained], ended[health.Tainted]); drain.Cause != "" {
 		events = append(events, config.Uncordon)
 		// Unless it has rebooted under its cordon, its reboot may be about to come.
-		if o.wanted(config.Uncordon) && record.Latest(health.Rebooted).From.Before(drain.From) && drain.Until.After(record.ReturnedAt) {
-			record.ReturnedAt = drain.Until
+		rebootedUnderIt, uncordonedAt := !record.Latest(health.Rebooted).From.Before(drain.From), o.endOf(drain, record.Account, node)
+		if o.wanted(config.Uncordon) && !rebootedUnderIt && uncordonedAt.After(record.ReturnedAt) {
+			record.ReturnedAt = uncordonedAt
 		}
 	}
 	events = slices.DeleteFunc(events, func(event config.Event) bool { return !o.wanted(event) })
@@ -116,6 +120,21 @@ func (o observer) noticeReturns(record *state.Node, node *corev1.Node) (events [
 		record.GateClosed = true
 	}
 	return events
+}
+
+// endOf dates the end of a trouble by the webhook's watch, if that saw it before this look did.
+func (o observer) endOf(trouble health.Period, own health.Account, node *corev1.Node) time.Time {
+	remembered := o.s.RememberedHomes()
+	if remembered == nil {
+		return trouble.Until
+	}
+	watched := remembered.Nodes[node.Name].Account
+	seen := watched.Latest(trouble.Cause)
+	isUpToDate := watched.UID == own.UID && watched.BootID == own.BootID && watched.ReadySince.Equal(own.ReadySince) && !seen.Heard
+	if isUpToDate && seen.Until.After(o.last) && seen.Until.Before(trouble.Until) {
+		return seen.Until
+	}
+	return trouble.Until
 }
 
 // troublesEnded updates the node's account. The webhook's adds a drain that began and ended between two ticks.

@@ -34,12 +34,13 @@ func (t *Tick) serve(seen action.Observed, now time.Time) []action.Action {
 
 	survey.Count(&st.Counts)
 	if s.Settings.Mode == config.Report && acting(s) {
-		recordPlan(st, t.self, survey.Due, now)
+		recordPlan(st, t.self, survey.Triggered, now)
 	}
 	events := append(applyVerdicts(st, s, d), announceReasons(st, survey.Away)...)
 	st.Unfit = plan.Unfit(s, s.TakenAt, survey.Away)
 	park(st, s, d, survey.Away)
-	actions := append(survey.Due.Logs(), action.Save{State: st})
+	noteAwaited(st, s, survey.Away)
+	actions := append(survey.Triggered.Logs(), action.Save{State: st})
 	if d.start != "" {
 		actions = append(actions, action.StartJob{Trigger: d.start, Settings: s.Settings, Serves: d.serves})
 	}
@@ -68,7 +69,9 @@ func (t *Tick) afterServe(seen action.Observed, now time.Time) []action.Action {
 		news := countJobFailure(s, run, "it could not be created: "+text.OneLine(seen.StartErr), now)
 		return slices.Concat([]action.Action{action.Save{State: s.State}}, news, exit(seen.StartErr))
 	}
-	s := t.view(seen.Cluster, CaughtUp(seen.Cluster).State)
+	served := *seen.Cluster
+	served.State = seen.State
+	s := t.view(seen.Cluster, CaughtUp(&served).State)
 	t.plannedFor, t.plannedAt, t.planWanted = t.gates.digest(s), s.TakenAt, false
 	return t.rest(s, now)
 }

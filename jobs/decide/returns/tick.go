@@ -12,6 +12,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/action"
 	"vmfailback.io/failback/jobs/decide/jobhealth"
+	"vmfailback.io/failback/jobs/decide/report"
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/objects"
@@ -64,6 +65,8 @@ type Tick struct {
 	plannedAt  time.Time
 	planWanted bool
 	waited     bool
+	// onlyWatching says that its last wait was for no gate, but only for nodes that are out.
+	onlyWatching bool
 }
 
 // NewTick returns a tick that has done nothing yet.
@@ -157,13 +160,13 @@ func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 	}
 	// A busy node wakes a waiting tick often, and mostly only the clocks have moved.
 	onlyClocksMoved := len(news) == 0 && t.backfill == nil && !someNodeHasChanged(seen.State, st) && reflect.DeepEqual(st.Brakes, seen.State.Brakes)
-	t.stores = idle(s) || !onlyClocksMoved || now.Sub(t.recordedAt) >= min(s.Settings.PollInterval, successEvery)
+	t.stores = idle(s) && !t.waited || !onlyClocksMoved || now.Sub(t.recordedAt) >= min(s.Settings.PollInterval, successEvery)
 	t.stage, t.observed = recording, st
 	if !t.stores {
 		return t.afterRecord(seen, now)
 	}
 	if idle(s) || t.job.Active() && s.SettingsErr == nil { // There is no more to do for now.
-		st.SucceededAt, t.succeededAt = state.Stamp(now), now
+		t.succeed(st, s, now)
 	}
 	return append([]action.Action{action.Save{State: st}}, news...)
 }
@@ -193,7 +196,8 @@ func (t *Tick) afterRecord(seen action.Observed, now time.Time) []action.Action 
 	scopeKnown := s.SettingsErr == nil || s.State.Scope != nil
 	switch {
 	case idle(s) && !t.planWanted:
-		return exit(nil)
+		t.gates = nil
+		return t.rest(s, now)
 	case backfillDue(s) && scopeKnown:
 		return t.startBackfill(s, now)
 	case s.SettingsErr != nil:
@@ -211,7 +215,7 @@ func (t *Tick) afterGates(seen action.Observed, now time.Time) []action.Action {
 	t.gates = checkGates(s, waitedFor(s))
 	// While a tick waits, it holds the Lease and so stands in for the ticks that it shuts out.
 	due := t.gates.digest(s) != t.plannedFor || !s.TakenAt.Before(s.Settings.NextTick(t.plannedAt))
-	hasWork := len(t.gates) > 0 || periodic(s) || len(s.State.InFlight) > 0
+	hasWork := len(t.gates) > 0 || periodic(s) || len(s.State.InFlight) > 0 || someNodeIsEmptying(s)
 	if !t.job.Active() && (t.planWanted || due && hasWork) {
 		t.stage = planning
 		if len(t.gates) == 0 {
@@ -223,25 +227,39 @@ func (t *Tick) afterGates(seen action.Observed, now time.Time) []action.Action {
 		return t.rest(s, now)
 	}
 	st := seen.State.Clone()
-	st.SucceededAt, t.succeededAt = state.Stamp(now), now
+	t.succeed(st, s, now)
 	return append([]action.Action{action.Save{State: st}}, t.rest(s, now)...)
 }
 
-// rest waits for the gates that are closed, or ends the tick.
+// succeed notes a success without a plan. There is none while a Job works, so its VMs stay due.
+func (t *Tick) succeed(st *state.State, s *snapshot.Snapshot, now time.Time) {
+	st.SucceededAt, t.succeededAt = state.Stamp(now), now
+	if t.job.Active() && st.Counts.Due.At(now) > 0 {
+		st.Counts.Due.Until = report.DueExpiry(s.Settings, now)
+	}
+}
+
+// rest waits for the gates that are closed and the nodes that are expected, or ends the tick.
 func (t *Tick) rest(s *snapshot.Snapshot, now time.Time) []action.Action {
 	left := min(s.Settings.ReadyTimeout, longestWait) - now.Sub(t.startedAt)
 	// A gate that opened under a running Job may have come too late for it.
-	unplanned := t.waited && t.job.Active() && t.gates.digest(s) != t.plannedFor
-	closed := t.gates.closed()
+	unplanned := t.waited && t.job.Active() && len(t.gates) > 0 && t.gates.digest(s) != t.plannedFor
+	closed, out := t.gates.closed(), expected(s)
 	t.stage = resting
-	if left <= 0 || len(closed) == 0 && !unplanned {
+	if left <= 0 || len(closed)+len(out) == 0 && !unplanned {
 		return exit(nil)
 	}
+	var news []action.Action
+	onlyWatching := len(closed) == 0 && !unplanned
+	if onlyWatching && !t.onlyWatching {
+		news = append(news, action.Info("Watching the nodes that are down or cordoned", "nodes", sets.List(out)))
+	}
+	t.onlyWatching = onlyWatching
 	t.waited, t.races = true, 0
 	// Resting for as long as it has worked keeps a busy cluster from keeping boot-watch spinning.
 	const leastRest = 50 * time.Millisecond
 	longest := min(left, s.Settings.PollInterval, t.gates.untilOpening(now))
-	return []action.Action{action.Wait{Least: max(now.Sub(t.lookedAt), leastRest), Longest: longest, Nodes: closed}}
+	return append(news, action.Wait{Least: max(now.Sub(t.lookedAt), leastRest), Longest: longest, Nodes: closed.Union(out)})
 }
 
 // acting reports whether moves could start now.
@@ -266,5 +284,5 @@ func waitedFor(s *snapshot.Snapshot) sets.Set[string] {
 }
 
 func idle(s *snapshot.Snapshot) bool {
-	return s.SettingsErr == nil && len(waitedFor(s)) == 0 && !periodic(s) && len(s.State.InFlight) == 0 && !backfillDue(s)
+	return s.SettingsErr == nil && len(waitedFor(s)) == 0 && !periodic(s) && len(s.State.InFlight) == 0 && !backfillDue(s) && !someNodeIsEmptying(s)
 }

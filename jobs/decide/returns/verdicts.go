@@ -52,7 +52,7 @@ func decide(s *snapshot.Snapshot, survey *report.Survey, nodes sets.Set[string])
 		d.verdicts[name] = v
 	}
 	policyIsDue := ownPolicy && (len(d.serves) > 0 || periodic(s))
-	movesAreDue := active && !ownPolicy && len(survey.Due.Moves) > 0
+	movesAreDue := active && !ownPolicy && len(survey.Triggered.Moves) > 0
 	switch {
 	case !canRun, s.TakenAt.Before(s.State.JobFailures.RetryAt()):
 	case policyIsDue, movesAreDue:
@@ -60,7 +60,7 @@ func decide(s *snapshot.Snapshot, survey *report.Survey, nodes sets.Set[string])
 	case len(s.State.InFlight) > 0:
 		d.start = state.TriggerFollowUp
 	}
-	d.wantsStamps = policyIsDue || slices.ContainsFunc(survey.Due.Skips, func(skip plan.Skip) bool { return skip.Reason == plan.NotStamped })
+	d.wantsStamps = policyIsDue || slices.ContainsFunc(survey.Triggered.Skips, func(skip plan.Skip) bool { return skip.Reason == plan.NotStamped })
 	return d
 }
 

@@ -10,9 +10,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/decide/daemons"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Systems returns every system that failback knows, installed or not. Longhorn is the only one.
@@ -135,6 +137,27 @@ func (l longhorn) VolumeProblem(claim snapshot.Name) string {
 		return subject + " is " + robustness
 	}
 	return ""
+}
+
+// HoldsDrain knows that Longhorn lifts an instance manager's budget once the VMs have left, unless that would cost a volume its last replica.
+func (l longhorn) HoldsDrain(pod *corev1.Pod) (why string, known bool) {
+	if pod.Labels["longhorn.io/component"] != "instance-manager" || l.s.Parts.LonghornReplicas.Status != snapshot.Read {
+		return "", false
+	}
+	here, elsewhere := sets.New[string](), sets.New[string]()
+	for _, replica := range l.s.LonghornReplicas {
+		switch spec := replica.Spec; {
+		case spec.HealthyAt == "" || spec.FailedAt != "":
+		case spec.NodeID == pod.Spec.NodeName:
+			here.Insert(spec.VolumeName)
+		default:
+			elsewhere.Insert(spec.VolumeName)
+		}
+	}
+	if last := here.Difference(elsewhere); len(last) > 0 {
+		why = "the node has the last healthy replica of Longhorn volume " + text.SomeOf(sets.List(last))
+	}
+	return why, true
 }
 
 func (l longhorn) needs(claims []snapshot.Name, need func(*snapshot.Kind, string)) {

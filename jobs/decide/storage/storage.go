@@ -20,6 +20,8 @@ type System interface {
 	AttachProblem(claim snapshot.Name, node *corev1.Node, bootedAfter time.Time) string
 	// VolumeProblem says why a VM with this claim should stay where it is. Another system's volume has none.
 	VolumeProblem(claim snapshot.Name) string
+	// HoldsDrain says why the system would not let go of a pod that its budget guards. It returns false if it cannot tell.
+	HoldsDrain(pod *corev1.Pod) (why string, known bool)
 	needs(claims []snapshot.Name, need func(kind *snapshot.Kind, why string))
 }
 

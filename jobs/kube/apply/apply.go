@@ -33,7 +33,7 @@ func All(ctx context.Context, c *kube.Client, actions []action.Action, seen *act
 		case action.ReadBasics:
 			seen.Err = readCluster(ctx, c, seen, gather.Basics)
 		case action.ReadCluster:
-			seen.Err = readCluster(ctx, c, seen, gather.Narrow)
+			seen.Err = readCluster(ctx, c, seen, gather.ForRun(a.Request))
 		default:
 			seen.Err = own(ctx, next)
 		}

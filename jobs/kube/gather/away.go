@@ -139,6 +139,8 @@ func (f *awayFilter) note(uid types.UID, record func()) {
 
 func (f *awayFilter) wanted(namespace string) bool { return f.whole || f.s.InScope(namespace) }
 
+func (r *reader) evacuates(node string) bool { return node != "" && node == r.evacuating }
+
 func (f *awayFilter) listVMs(ctx context.Context) error {
 	ranker := home.RankerOf(f.s)
 	return client.IgnoreNotFound(kube.Stream(ctx, f.client, kube.Query{Resource: kube.VMs}, func(vm *encoded) error {
@@ -198,8 +200,9 @@ func (f *awayFilter) listVMIs(ctx context.Context) error {
 			return fmt.Errorf("decoding VMI %s: %w", vmi.name, err)
 		}
 		f.s.NoteMigration(vmi.name, status.MigrationState.SourceNode, status.MigrationState.Failed)
-		f.wideAffinity = f.wideAffinity || isWide(spec.Affinity)
-		if !f.wanted(vmi.name.Namespace) {
+		f.wideAffinity = f.wideAffinity || snapshot.ReachesPastItsNode(spec.Affinity)
+		f.s.CountGuest(status.NodeName)
+		if !f.wanted(vmi.name.Namespace) && !f.evacuates(status.NodeName) {
 			return nil
 		}
 		vmi.node = status.NodeName
@@ -211,7 +214,7 @@ func (f *awayFilter) listVMIs(ctx context.Context) error {
 		if f.placing && remembered == body.Metadata.UID {
 			vmi.self = f.listed(names.KindVMI, &body.Metadata.ObjectMeta, ranking)
 		}
-		if f.whole || f.memories.Recall(remembered, vmi.node).AwayOn(ranking, vmi.node) {
+		if f.whole || f.evacuates(vmi.node) || f.memories.Recall(remembered, vmi.node).AwayOn(ranking, vmi.node) {
 			vmi.body = body
 		}
 		f.vmis = append(f.vmis, vmi)

@@ -19,6 +19,7 @@ import (
 	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // reader fills a snapshot from concurrent requests.
@@ -28,6 +29,8 @@ type reader struct {
 	whole bool
 	// placing lists every VM in scope, with its home.
 	placing bool
+	// evacuating is a node whose VMs are read as if they were away, or "".
+	evacuating string
 	// wideAffinity says that some VMI has affinity that reaches past its node, so that pods anywhere may bar a move.
 	wideAffinity bool
 	// mu guards s while requests run.
@@ -101,11 +104,35 @@ func Narrow(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	return r.read(ctx, r.cluster)
 }
 
+// ForRun returns Narrow, or for an evacuation a read of the VMs on its node, and where they could go.
+func ForRun(request state.Request) func(context.Context, *kube.Client) (*snapshot.Snapshot, error) {
+	return func(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+		r := newReader(c)
+		r.evacuating = request.Evacuate
+		return r.read(ctx, r.cluster)
+	}
+}
+
 // Whole also reads the workloads that are at home, every pod, and the Job.
 func Whole(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
 	r := newReader(c)
 	r.whole, r.placing = true, true
 	return r.read(ctx, r.job, r.cluster)
+}
+
+// ForForecast is Whole, with the kinds that only the forecast of a drain needs.
+func ForForecast(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error) {
+	s, err := Whole(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	r, steps := &reader{client: c, s: s}, []step(nil)
+	for _, kind := range snapshot.Kinds {
+		if kind.OnlyForecasts {
+			steps = append(steps, r.optional(kind.Optional.Part(&s.Parts), r.list(kind, func(snapshot.Object) bool { return true })))
+		}
+	}
+	return r.read(ctx, steps...)
 }
 
 // ForStatus is Narrow, with the Job, the gates of all nodes, and the placements.
@@ -125,29 +152,48 @@ func (r *reader) cluster(ctx context.Context) error {
 		return err
 	}
 	r.s.Parts.Workloads.Status = snapshot.Read
-	away := home.Away(r.s)
+	away := r.mayMove()
 	if len(away) == 0 && !r.whole {
 		return nil
 	}
-	preferred := sets.New[string]()
+	targets := r.targetsOf(away)
+	judged := targets
+	if r.evacuating != "" { // The scheduler may put a restarted VM anywhere.
+		judged = sets.KeySet(r.s.Nodes)
+	}
+	return inOrder(
+		inParallel(r.pods(away, targets), r.gates(judged), r.migrations(away), r.listedKinds(away...), r.migrationCRD()),
+		// Storage comes last, because a launcher pod can have claims that its VMI does not name.
+		func(ctx context.Context) error { return r.storage(ctx, r.mayMove(), judged) },
+	)(ctx)
+}
+
+func (r *reader) mayMove() []*home.Workload {
+	if r.evacuating != "" {
+		return home.On(r.s, r.evacuating)
+	}
+	return home.Away(r.s)
+}
+
+// targetsOf returns the nodes that could take one of the workloads, or take a restart from such a node.
+func (r *reader) targetsOf(away []*home.Workload) sets.Set[string] {
+	if r.whole {
+		return sets.KeySet(r.s.Nodes)
+	}
+	targets := sets.New[string]()
+	if r.evacuating != "" || r.s.Settings.MakeRoom && home.MayBlockEachOther(away) {
+		targets.Insert(r.s.Refuges()...)
+	}
 	for _, w := range away {
-		// Only these can be a target, or take a restart from one.
 		better := w.Ranking.Better(w.Node)
-		if len(better) == 0 { // Its home is gone.
+		if len(better) == 0 { // It is at home, or its home is gone.
 			continue
 		}
 		for _, choice := range slices.Concat(better, w.Ranking.Rivals(better[len(better)-1].Weight)) {
-			preferred.Insert(choice.Node.Name)
+			targets.Insert(choice.Node.Name)
 		}
 	}
-	if r.whole {
-		preferred = sets.KeySet(r.s.Nodes)
-	}
-	return inOrder(
-		inParallel(r.pods(away, preferred), r.gates(preferred), r.migrations(away), r.listedKinds(away...), r.migrationCRD()),
-		// Storage comes last, because a launcher pod can have claims that its VMI does not name.
-		func(ctx context.Context) error { return r.storage(ctx, home.Away(r.s), preferred) },
-	)(ctx)
+	return targets
 }
 
 func (r *reader) basics(ctx context.Context) error {

@@ -83,7 +83,7 @@ func (f *awayFilter) memoryOf(owner *listedOwner, node string) home.Memory {
 }
 
 func (f *awayFilter) awayOn(owner *listedOwner, node string) bool {
-	return f.memoryOf(owner, node).AwayOn(owner.ranking, node)
+	return f.evacuates(node) || f.memoryOf(owner, node).AwayOn(owner.ranking, node)
 }
 
 // listed returns what is kept of an owner. Only the list of placements needs its name.

@@ -49,7 +49,7 @@ func (r *reader) pods(away []*home.Workload, preferred sets.Set[string]) step {
 		if !near && snapshot.IsLauncher(pod) {
 			outline(pod)
 		}
-		return !objects.PodEnded(pod) && (near || everything || isWide(pod.Spec.Affinity))
+		return !objects.PodEnded(pod) && (near || everything || snapshot.ReachesPastItsNode(pod.Spec.Affinity))
 	}
 	if everything || r.wideAffinity || len(preferred) > mostNodes || len(uids) > mostSelectors*mostUIDs {
 		return listSome(r, matters)
@@ -88,22 +88,6 @@ func looksAtOtherPods(w *home.Workload) bool {
 		return looks(w.VMI.Spec.Affinity, w.VMI.Spec.TopologySpreadConstraints)
 	}
 	return looks(w.ReplicaSet.Spec.Template.Spec.Affinity, w.ReplicaSet.Spec.Template.Spec.TopologySpreadConstraints)
-}
-
-// isWide reports whether a pod with this affinity bears on other nodes than its own.
-func isWide(affinity *corev1.Affinity) bool {
-	switch {
-	case affinity == nil:
-		return false
-	case affinity.PodAffinity != nil:
-		return true
-	case affinity.PodAntiAffinity == nil:
-		return false
-	}
-	wide := func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }
-	return slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, wide) ||
-		slices.ContainsFunc(affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution,
-			func(term corev1.WeightedPodAffinityTerm) bool { return wide(term.PodAffinityTerm) })
 }
 
 // outline strips a pod on a node that no VM may go to. Only rules between pods can bear on it.

@@ -36,10 +36,13 @@ func granted(t *testing.T, account, verb string, onlyNamed bool) sets.Set[string
 
 func TestTheRolesMatchTheTableOfKinds(t *testing.T) {
 	listed, byName, watched := sets.New[string](), sets.New[string](), sets.New[string]()
+	forForecasts := sets.New[string]()
 	for _, kind := range snapshot.Kinds {
 		resource := kind.API.Group + "/" + kind.Resource
 		if kind.Name == "ConfigMap" || kind.Name == "CustomResourceDefinition" {
 			byName.Insert(resource)
+		} else if kind.OnlyForecasts {
+			forForecasts.Insert(resource)
 		} else {
 			listed.Insert(resource)
 		}
@@ -49,6 +52,9 @@ func TestTheRolesMatchTheTableOfKinds(t *testing.T) {
 	}
 	for _, account := range []string{names.BootWatch, names.Descheduler, names.Viewer} {
 		mayList := granted(t, account, "list", false).Delete("/events")
+		if account == names.Viewer {
+			listed = listed.Union(forForecasts)
+		}
 		assert.Equal(t, sets.List(listed), sets.List(mayList), "what %s may list", account)
 		assert.Subset(t, sets.List(granted(t, account, "get", true)), sets.List(byName), "what %s may get by name", account)
 	}

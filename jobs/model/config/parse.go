@@ -91,6 +91,7 @@ func keysOf(s *Settings) map[string]key {
 		"readyDaemonSets":         into(&s.ReadyDaemonSets, "rook-ceph/csi-rbdplugin", parseObjectNames),
 		"schedulerScoresAllNodes": into(&s.SchedulerScoresAllNodes, "true", parseBool),
 		"rememberHomes":           into(&s.RememberHomes, "true", parseBool),
+		"makeRoom":                into(&s.MakeRoom, "false", parseBool),
 		"flapLimit":               into(&s.FlapLimit, "3", wholeNumber(0, maxFlapLimit)),
 		"flapWindow":              into(&s.FlapWindow, "1h", durationOf(0)),
 		"includePods":             into(&s.IncludePods, "true", parseBool),

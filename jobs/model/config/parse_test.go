@@ -29,7 +29,7 @@ func TestDefaults(t *testing.T) {
 	assert.Equal(t, config.Settings{
 		TimeZone: time.UTC, Method: config.Migrate, Mode: config.Active,
 		SettleTime: 2 * time.Minute, PollInterval: 15 * time.Second, ReadyTimeout: 30 * time.Minute, RetryFor: 24 * time.Hour,
-		MaxParallel: 2, MoveTimeout: 15 * time.Minute, BetterHomeWait: time.Hour, FlapLimit: 3, FlapWindow: time.Hour,
+		MaxParallel: 2, MoveTimeout: 15 * time.Minute, BetterHomeWait: time.Hour, MakeRoom: true, FlapLimit: 3, FlapWindow: time.Hour,
 		Backoff: config.Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},
 	}, s)
 }

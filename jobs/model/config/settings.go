@@ -77,6 +77,7 @@ type Settings struct {
 	AllowDegradedVolumes    bool
 	IncludePods             bool
 	RememberHomes           bool
+	MakeRoom                bool
 	// FlapLimit returns within FlapWindow hold a node for as long again. A limit of 0 holds none.
 	FlapLimit  int
 	FlapWindow time.Duration
@@ -98,6 +99,7 @@ func Defaults() Settings {
 		MaxParallel:    2,
 		MoveTimeout:    15 * time.Minute,
 		BetterHomeWait: time.Hour,
+		MakeRoom:       true,
 		FlapLimit:      3,
 		FlapWindow:     time.Hour,
 		Backoff:        Backoff{Base: 15 * time.Minute, Max: 6 * time.Hour, Window: 48 * time.Hour},

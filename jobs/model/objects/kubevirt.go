@@ -76,3 +76,6 @@ func DrainTaint(kv *virtv1.KubeVirt) string {
 	}
 	return cmp.Or(ptr.Deref(kv.Spec.Configuration.MigrationConfiguration.NodeDrainTaintKey, ""), usual)
 }
+
+// RunsVMs reports whether a virt-handler has ever labelled the node.
+func RunsVMs(node *corev1.Node) bool { return metav1.HasLabel(node.ObjectMeta, virtv1.NodeSchedulable) }

@@ -15,6 +15,8 @@ type Kind struct {
 	API            schema.GroupVersion
 	Name, Resource string
 	ClusterScoped  bool
+	// OnlyForecasts says that only people read it, for the forecast of a drain.
+	OnlyForecasts bool
 	// Optional is nil for a kind without which there is no snapshot.
 	Optional *Optional
 	// Listed is unset for a kind that gather has its own way to read.

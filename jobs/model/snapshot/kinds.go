@@ -72,6 +72,9 @@ var Kinds = []*Kind{
 	{API: LonghornAPI, Name: "Volume", Resource: "volumes",
 		Optional: &Optional{Key: "longhornVolumes", Part: func(p *Parts) *Part { return &p.LonghornVolumes }},
 		place:    in(func(s *Snapshot) *map[string]*LonghornVolume { return &s.LonghornVolumes }, allButMeta)},
+	{API: LonghornAPI, Name: "Replica", Resource: "replicas", OnlyForecasts: true,
+		Optional: &Optional{Key: "longhornReplicas", Part: func(p *Parts) *Part { return &p.LonghornReplicas }},
+		place:    in(func(s *Snapshot) *map[string]*LonghornReplica { return &s.LonghornReplicas }, trimReplica)},
 	// The header of a snapshot file stands in for the CRD.
 	{API: schema.GroupVersion{Group: "apiextensions.k8s.io", Version: "v1"}, Name: "CustomResourceDefinition", Resource: "customresourcedefinitions", ClusterScoped: true,
 		Optional: &Optional{Key: "migrationCRD", Part: func(p *Parts) *Part { return &p.MigrationCRD }},

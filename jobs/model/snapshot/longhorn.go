@@ -52,6 +52,22 @@ type LonghornVolume struct {
 	} `json:"status"`
 }
 
+// LonghornReplica is the part of a Longhorn Replica that a drain's forecast reads.
+type LonghornReplica struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		NodeID     string `json:"nodeID"`
+		VolumeName string `json:"volumeName"`
+		HealthyAt  string `json:"healthyAt,omitempty"`
+		FailedAt   string `json:"failedAt,omitempty"`
+	} `json:"spec"`
+}
+
+func trimReplica(r *LonghornReplica) *LonghornReplica {
+	return &LonghornReplica{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, Spec: r.Spec}
+}
+
 // LonghornNamespaces returns where Longhorn's DaemonSets may be.
 func (s *Snapshot) LonghornNamespaces() sets.Set[string] {
 	namespaces := sets.New(LonghornNamespace)

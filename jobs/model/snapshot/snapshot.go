@@ -71,10 +71,11 @@ type Snapshot struct {
 
 	KubeVirt *virtv1.KubeVirt
 	// CannotAim says that the migration CRD lacks spec.addedNodeSelector.
-	CannotAim       bool
-	LonghornNodes   map[string]*LonghornNode
-	LonghornVolumes map[string]*LonghornVolume
-	DaemonSets      map[Name]*appsv1.DaemonSet
+	CannotAim        bool
+	LonghornNodes    map[string]*LonghornNode
+	LonghornVolumes  map[string]*LonghornVolume
+	LonghornReplicas map[string]*LonghornReplica
+	DaemonSets       map[Name]*appsv1.DaemonSet
 
 	// Job is read only for boot-watch, the Job itself and the commands that report on it.
 	Job Job
@@ -83,6 +84,8 @@ type Snapshot struct {
 	Parts      Parts
 	// sources holds the node that each VMI is leaving, or last left, by migration.
 	sources map[Name]string
+	// guests counts the VMIs on each node, if the snapshot does not hold them all.
+	guests map[string]int
 }
 
 // Parts lists what a snapshot may lack. It always has the settings and the state.
@@ -90,11 +93,12 @@ type Parts struct {
 	// Workloads covers those that are away, and all that bears on their moves.
 	Workloads Part
 	// Down covers the families of the guests that failback restarted, and has not seen come back.
-	Down            Part
-	KubeVirt        Part
-	MigrationCRD    Part
-	Longhorn        Part
-	LonghornVolumes Part
+	Down             Part
+	KubeVirt         Part
+	MigrationCRD     Part
+	Longhorn         Part
+	LonghornVolumes  Part
+	LonghornReplicas Part
 	// DaemonSets covers those that the setting readyDaemonSets names.
 	DaemonSets      Part
 	Quotas          Part

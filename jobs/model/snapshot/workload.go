@@ -214,6 +214,22 @@ func PodRules(a *corev1.Affinity) *corev1.Affinity {
 	return &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
 }
 
+// ReachesPastItsNode reports whether a pod with this affinity bears on other nodes than its own.
+func ReachesPastItsNode(affinity *corev1.Affinity) bool {
+	switch {
+	case affinity == nil:
+		return false
+	case affinity.PodAffinity != nil:
+		return true
+	case affinity.PodAntiAffinity == nil:
+		return false
+	}
+	wide := func(term corev1.PodAffinityTerm) bool { return term.TopologyKey != corev1.LabelHostname }
+	return slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, wide) ||
+		slices.ContainsFunc(affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution,
+			func(term corev1.WeightedPodAffinityTerm) bool { return wide(term.PodAffinityTerm) })
+}
+
 // Workloads returns the VMIs, and with includePods the ReplicaSets' pods, that keep accepts, in no order.
 // keep sees a workload with its owner, but before its launcher pod and migrations are attached.
 func (s *Snapshot) Workloads(keep func(*Workload) bool) []*Workload {

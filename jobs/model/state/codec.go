@@ -42,6 +42,7 @@ type Summary struct {
 	Restarts []Move
 	// Pending counts the nodes whose return is pending.
 	Pending int
+	MayWait bool
 	// Down counts the restarted VMs that did not come back, and JobFailures the Jobs in a row that failed.
 	Down, JobFailures int
 }
@@ -57,7 +58,7 @@ func Summarize(cm *corev1.ConfigMap) (*Summary, error) {
 
 // Summary returns the summary.
 func (s *State) Summary() *Summary {
-	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Nodes: s.Nodes, Pending: s.PendingReturns(), JobFailures: s.JobFailures.Count}
+	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Nodes: s.Nodes, Pending: s.PendingReturns(), MayWait: s.MayWait(), JobFailures: s.JobFailures.Count}
 	summary.Down, summary.Unfit = len(s.Down), sets.New(s.Unfit...)
 	summary.Restarts = slices.DeleteFunc(slices.Clone(s.InFlight), func(move Move) bool { return move.Method != Restart })
 	return summary

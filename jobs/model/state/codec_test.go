@@ -60,7 +60,7 @@ func TestSummarize(t *testing.T) {
 	assert.Len(t, summary.Nodes, 1)
 	assert.Len(t, summary.Restarts, 1)
 	summary.Nodes, summary.Restarts, summary.Unfit = nil, nil, nil
-	assert.Equal(t, state.Summary{SucceededAt: fixture.Noon, Scope: &config.Scope{"apps"}, Counts: summary.Counts, Pending: 1}, *summary)
+	assert.Equal(t, state.Summary{SucceededAt: fixture.Noon, Scope: &config.Scope{"apps"}, Counts: summary.Counts, Pending: 1, MayWait: true}, *summary)
 	assert.Equal(t, 1, summary.Counts.Away["CoolingDown"])
 }
 

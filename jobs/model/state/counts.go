@@ -12,8 +12,24 @@ type Counts struct {
 	// AwayIn counts them by namespace.
 	AwayIn map[string]int            `json:"awayIn,omitempty"`
 	Moves  map[Method]map[Result]int `json:"moves,omitempty"`
+	Due    Due                       `json:"due,omitzero"`
 	// ToHome is a histogram of the time from a node's return to a VM's arrival.
 	ToHome Histogram `json:"toHome,omitzero"`
+}
+
+// Due counts the VMs that will be home soon with nobody acting.
+type Due struct {
+	Count int `json:"count"`
+	// Until is when the count expires, so that a dead boot-watch holds no patching.
+	Until time.Time `json:"until"`
+}
+
+// At returns the count at a time.
+func (d Due) At(now time.Time) int {
+	if now.After(d.Until) {
+		return 0
+	}
+	return d.Count
 }
 
 // Histogram is a Prometheus histogram of seconds. Buckets are cumulative, by upper bound.

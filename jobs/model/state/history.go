@@ -47,9 +47,31 @@ type History struct {
 	// Cleared is when a descheduler strategy was last allowed to evict the VM.
 	Cleared int64 `json:"cleared,omitempty"`
 	// HomeSet is when `failback set-home` last changed the VM's affinity.
-	HomeSet int64 `json:"homeSet,omitempty"`
+	HomeSet int64   `json:"homeSet,omitempty"`
+	Detours Detours `json:"detours,omitzero"`
 	// Refusal is set while the cluster refuses to start the VM's move.
 	Refusal Refusal `json:"refusal,omitzero"`
+}
+
+// Detours says when a VM last stepped aside to make room.
+type Detours struct {
+	Began int64 `json:"began"`
+	Ended int64 `json:"ended"`
+	// Open counts those since its last move home.
+	Open int `json:"open,omitempty"`
+}
+
+// Cover reports whether a migration that began at the given time was one of them. The clocks of two nodes may differ a little.
+func (d Detours) Cover(began time.Time) bool {
+	const skew = 5
+	return d.Ended != 0 && began.Unix() >= d.Began-skew && began.Unix() <= d.Ended
+}
+
+func (h *History) noteDetour(move Move, now time.Time) {
+	if h.Detours.Open == 0 {
+		h.Detours.Began = move.StartedAt.Unix()
+	}
+	h.Detours.Ended, h.Detours.Open = now.Unix(), h.Detours.Open+1
 }
 
 // HistoryID finds a history by the VM's name, and tells it from that of an earlier VM of the same name.
@@ -129,13 +151,13 @@ func (h *History) noteEnd(move Move, result Result, now time.Time) {
 		// Bringing several replicas home is one round, and must not double the backoff each time.
 		h.Ends, began = h.Ends[:len(h.Ends)-1], h.Began
 	}
-	*h = History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed, HomeSet: h.HomeSet}
+	*h = History{Ends: appendEnd(h.Ends, now), Began: began, Failed: result == Failed, HomeSet: h.HomeSet, Detours: Detours{Began: h.Detours.Began, Ended: h.Detours.Ended}}
 }
 
 // Forget drops the history that is too old to matter.
 func (s *State) Forget(before time.Time) {
 	for key, h := range s.VMs.History {
-		if h.Last().Before(before) && max(h.Cleared, h.Refusal.At, h.HomeSet) < before.Unix() {
+		if h.Last().Before(before) && max(h.Cleared, h.Refusal.At, h.HomeSet, h.Detours.Ended) < before.Unix() {
 			delete(s.VMs.History, key)
 		}
 	}

@@ -25,6 +25,9 @@ type Purpose string
 // The purposes.
 const (
 	ForHome Purpose = "home"
+	// ForRoom is a detour to a third node, which lets another VM go home.
+	ForRoom       Purpose = "room"
+	ForEvacuation Purpose = "evacuation"
 	// ForPolicy is an eviction that a stock strategy wants. It has no target: the scheduler picks one.
 	ForPolicy Purpose = "policy"
 )
@@ -182,7 +185,7 @@ func (s *State) End(run Run, move Move, outcome Outcome, now time.Time) {
 		return
 	}
 	s.InFlight = slices.Delete(s.InFlight, i, i+1)
-	outcome.StartedAt, outcome.EndedAt = move.StartedAt, Stamp(now)
+	outcome.StartedAt, outcome.EndedAt, outcome.Purpose = move.StartedAt, Stamp(now), move.Purpose
 	if move.Selector != "" {
 		outcome.Owner = move.Subject.Name
 	}
@@ -190,10 +193,17 @@ func (s *State) End(run Run, move Move, outcome Outcome, now time.Time) {
 	if outcome.Result == NotStarted || outcome.Result == Cancelled {
 		return
 	}
-	s.EditHistory(move.HistoryID(), func(h *History) { h.noteEnd(move, outcome.Result, now) })
+	// Neither a detour nor an evacuation is the VM's own churn, so they cost no cooldown.
+	switch {
+	case outcome.Result == Succeeded && move.Purpose == ForEvacuation:
+	case outcome.Result == Succeeded && move.Purpose == ForRoom:
+		s.EditHistory(move.HistoryID(), func(h *History) { h.noteDetour(move, now) })
+	default:
+		s.EditHistory(move.HistoryID(), func(h *History) { h.noteEnd(move, outcome.Result, now) })
+	}
 	s.Counts.countMove(move.Method, outcome.Result)
 	switch node := s.Nodes[move.To]; {
-	case node == nil:
+	case node == nil, move.Purpose != ForHome:
 	case outcome.Result == Failed && move.Method == Restart:
 		node.RestartFailedAt = Stamp(now)
 	case outcome.Result == Succeeded && node.Pending != nil:

@@ -20,6 +20,10 @@ type Node struct {
 	BootedAfter time.Time `json:"bootedAfter,omitzero"`
 	// ReturnedAt is what settleTime counts from.
 	ReturnedAt time.Time `json:"returnedAt,omitzero"`
+	// Unrecorded says that ReturnedAt is only the time of this look, which boot-watch has yet to take.
+	Unrecorded bool `json:"-"`
+	// Awaited says that the last plan found VMs away from it.
+	Awaited bool `json:"awaited,omitempty"`
 	// StaleHeartbeat is virt-handler's, as it was when the node was seen to be back.
 	StaleHeartbeat string `json:"staleHeartbeat,omitempty"`
 	// GateClosed says that its gates have not been seen open since it came back, or were closed at the last plan.
@@ -101,4 +105,14 @@ func (s *State) PendingReturns() (n int) {
 		}
 	}
 	return n
+}
+
+// MayWait reports whether boot-watch has a node to wait for.
+func (s *State) MayWait() bool {
+	for _, node := range s.Nodes {
+		if node.Pending != nil || node.Awaited {
+			return true
+		}
+	}
+	return false
 }

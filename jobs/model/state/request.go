@@ -20,7 +20,9 @@ type Request struct {
 	Selector  string   `json:"selector,omitempty"`
 	Node      string   `json:"node,omitempty"`
 
-	// AllowRestart and AllowDataLoss are consent for the VMs that are named. Neither implies the other.
+	// Evacuate is a cordoned node to empty. No other VM moves then.
+	Evacuate string `json:"evacuate,omitempty"`
+	// AllowRestart and AllowDataLoss are consent for the VMs that are named, or evacuated. Neither implies the other.
 	AllowRestart   bool `json:"allowRestart,omitempty"`
 	AllowDataLoss  bool `json:"allowDataLoss,omitempty"`
 	IgnoreCooldown bool `json:"ignoreCooldown,omitempty"`
@@ -49,9 +51,17 @@ func ParseRequest(text string) (request Request, err error) {
 // IsZero reports whether nothing in particular was asked for.
 func (r Request) IsZero() bool { return r.String() == "" }
 
-// String returns the request as the arguments of `failback run`.
+// Command returns the command line that asks for it.
+func (r Request) Command() string {
+	if r.Evacuate != "" {
+		return "failback evacuate " + r.String()
+	}
+	return strings.TrimSpace("failback run " + r.String())
+}
+
+// String returns the arguments of that command.
 func (r Request) String() string {
-	var words []string
+	words := strings.Fields(r.Evacuate)
 	for _, vm := range r.VMs {
 		words = append(words, vm.Name)
 	}

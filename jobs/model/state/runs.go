@@ -37,8 +37,9 @@ const (
 // Outcome is a trip that has ended.
 type Outcome struct {
 	Trip
-	Result  Result `json:"result"`
-	Message string `json:"message,omitempty"`
+	Purpose Purpose `json:"purpose,omitempty"`
+	Result  Result  `json:"result"`
+	Message string  `json:"message,omitempty"`
 	// Owner is the replica set, if there is one.
 	Owner     string    `json:"owner,omitempty"`
 	StartedAt time.Time `json:"startedAt,omitzero"`

@@ -28,6 +28,13 @@ spec:
       annotations:
         summary: VMs have been away from home for a day ({{ $labels.reason }}).
         description: "`failback status` names each, with a remedy."
+    - alert: FailbackVMsDue
+      # Not for people: it holds a patching tool back, such as kured.
+      expr: max(failback_vms_due) > 0
+      labels: {severity: none}
+      annotations:
+        summary: VMs are about to come home ({{ $value }}), so the next drain should wait.
+        description: "`failback status` names them. Nobody needs to act."
     - alert: FailbackMovesFailing
       expr: max by (method) (increase(failback_moves_total{result="failed"}[1h])) > 0
       labels: {severity: warning}

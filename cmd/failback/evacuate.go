@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/decide/recovery"
+	"vmfailback.io/failback/jobs/decide/report"
+	"vmfailback.io/failback/jobs/kube"
+	"vmfailback.io/failback/jobs/kube/gather"
+	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
+)
+
+func (a *app) evacuate() *cobra.Command {
+	var request state.Request
+	var follow bool
+	cmd := &cobra.Command{
+		Use:               "evacuate NODE",
+		Short:             "Empty a cordoned node by aimed migrations, so that all its VMs find room",
+		Example:           "  kubectl cordon node-a && failback evacuate node-a --wait",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeNodes,
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			request.Evacuate = strings.TrimPrefix(args[0], "node/")
+			return a.runEvacuate(cmd.Context(), c, request, follow)
+		}),
+	}
+	cmd.Flags().BoolVar(&follow, "wait", false, "Show each VM's progress, and exit 1 if any is left on the node")
+	cmd.Flags().BoolVar(&request.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the VMs that cannot migrate")
+	cmd.Flags().BoolVar(&request.AllowDataLoss, "allow-data-loss", false, "Consent, for this run, that a restart loses what they wrote to local disks")
+	return cmd
+}
+
+func (a *app) runEvacuate(ctx context.Context, c *kube.Client, request state.Request, follow bool) error {
+	s, p, err := planEvacuation(ctx, c, request)
+	if err != nil {
+		return err
+	}
+	if s.Settings.Mode == config.Report {
+		a.note("warning: mode is report, so no VM will move")
+	}
+	if len(p.Moves) > 0 || slices.ContainsFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing || skip.Reason == plan.Migrating }) {
+		job, err := a.startOrJoin(ctx, c, request, follow)
+		if err != nil {
+			return err
+		}
+		if follow {
+			return a.endEvacuation(ctx, c, request, a.follow(ctx, c, job))
+		}
+	} else if follow {
+		return a.endEvacuation(ctx, c, request, nil)
+	}
+	return a.showLeft(s, request.Evacuate, slices.DeleteFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing }), len(p.Moves) == 0)
+}
+
+func planEvacuation(ctx context.Context, c *kube.Client, request state.Request) (*snapshot.Snapshot, plan.Plan, error) {
+	if request.Evacuate == "" {
+		return nil, plan.Plan{}, badInput(errors.New("the node's name is empty"))
+	}
+	s, err := look(ctx, c, gather.ForRun(request))
+	if err != nil {
+		return nil, plan.Plan{}, err
+	}
+	node, err := s.NodeNamed(request.Evacuate)
+	switch {
+	case s.Problem() != nil:
+		return nil, plan.Plan{}, exitError{exitProblems, s.Problem()}
+	case err != nil:
+		return nil, plan.Plan{}, badInput(err)
+	case !node.Spec.Unschedulable:
+		return nil, plan.Plan{}, badInput(fmt.Errorf("node %s is not cordoned, so its VMs would come straight back; run `kubectl cordon %[1]s` first", node.Name))
+	}
+	return s, plan.Make(s, s.TakenAt, plan.Options{Request: request}), nil
+}
+
+// endEvacuation goes by what is on the node now: a move that failed may have been made good since.
+func (a *app) endEvacuation(ctx context.Context, c *kube.Client, request state.Request, runErr error) error {
+	s, p, err := planEvacuation(ctx, c, request)
+	if err != nil {
+		return cmp.Or(runErr, err)
+	}
+	left := report.LeftBehind(p)
+	if err := a.showLeft(s, request.Evacuate, left, true); err != nil {
+		return err
+	}
+	if len(left) == 0 && len(recovery.StillDown(s)) == 0 {
+		return nil
+	}
+	return cmp.Or(runErr, fmt.Errorf("VMs left on %s: %d", request.Evacuate, len(left)))
+}
+
+func (a *app) showLeft(s *snapshot.Snapshot, node string, left []plan.Skip, over bool) error {
+	return render(a.out, outputTable, left, func(t *table) {
+		t.zone = s.Settings.TimeZone
+		if len(left) == 0 {
+			if over {
+				t.line("No VM is left on " + node + ".")
+			}
+			return
+		}
+		t.line("These stay on " + node + ":")
+		t.row("NAMESPACE", "NAME", "REASON", "MESSAGE")
+		for _, row := range left {
+			t.row(row.Namespace, row.Name, string(row.Reason), row.Message)
+		}
+		drawRemedies(t, left)
+	})
+}
