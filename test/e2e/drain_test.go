@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -42,8 +44,46 @@ var drainCases = rapid.Custom(func(t *rapid.T) (guests []*fixture.Guest) {
 	for i := range 3 {
 		guests = append(guests, fixture.VM(fmt.Sprint("large", i)).Memory("15Gi"))
 	}
-	return guests
+	for i := range 2 {
+		budgeted := fixture.VM(fmt.Sprint("budgeted", i)).Memory("128Mi").RunStrategy(virtv1.RunStrategyManual).Eviction(virtv1.EvictionStrategyNone)
+		budgeted.Template.ObjectMeta.Labels["budget"] = "pair"
+		guests = append(guests, budgeted)
+	}
+	return append(guests, choosy(rapid.SliceOfDistinct(rapid.SampledFrom([]string{"big-a", "big-c"}), rapid.ID).Draw(t, "")...), metered())
 })
+
+// choosy keeps off the nodes of some pods.
+func choosy(avoided ...string) *fixture.Guest {
+	guest := fixture.VM("choosy").Memory("128Mi").Eviction(virtv1.EvictionStrategyLiveMigrate)
+	rules := &corev1.PodAntiAffinity{}
+	for _, app := range avoided {
+		rules.RequiredDuringSchedulingIgnoredDuringExecution = append(rules.RequiredDuringSchedulingIgnoredDuringExecution, fixture.Near(app, corev1.LabelHostname))
+	}
+	guest.Template.Spec.Affinity.PodAntiAffinity = rules
+	return guest
+}
+
+// metered is the one guest that the quota counts.
+func metered() *fixture.Guest {
+	return fixture.VM("metered").Memory("128Mi").Eviction(virtv1.EvictionStrategyLiveMigrate).With(func(spec *virtv1.VirtualMachineInstanceSpec) { spec.PriorityClassName = "metered" })
+}
+
+func (s *site) addLimitsOfADrain() {
+	s.undo("delete", "-n", fixture.Namespace, "priorityclass/metered", "quota/metered", "pdb/pair")
+	s.kubectl("create", "priorityclass", "metered", "--value=0")
+	s.kubectl("create", "pdb", "pair", "-n", fixture.Namespace, "--selector=budget=pair", "--min-available=1")
+	s.create(&corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: "metered"}, Spec: corev1.ResourceQuotaSpec{
+		ScopeSelector: &corev1.ScopeSelector{MatchExpressions: []corev1.ScopedResourceSelectorRequirement{
+			{ScopeName: corev1.ResourceQuotaScopePriorityClass, Operator: corev1.ScopeSelectorOpIn, Values: []string{"metered"}},
+		}},
+	}})
+}
+
+func (s *site) allowMetered(pods int) {
+	s.kubectl("patch", "quota", "metered", "-n", fixture.Namespace, "-p", fmt.Sprintf(`{"spec":{"hard":{"pods":"%d"}}}`, pods))
+	s.untilField("quota/metered", ".status.hard.pods", strconv.Itoa(pods))
+	s.untilField("quota/metered", ".status.used.pods", "1")
+}
 
 // drainOutcome reads what a drain has done to a guest so far off the cluster, or returns "" while that is open.
 func (s *site) drainOutcome(name string, before types.UID, vmis []virtv1.VirtualMachineInstance) plan.DrainOutcome {
@@ -68,8 +108,11 @@ func (s *site) drainOutcome(name string, before types.UID, vmis []virtv1.Virtual
 
 func TestAPlannedDrainAgreesWithARealOne(t *testing.T) {
 	s, seen := newSite(t), sets.New[plan.DrainOutcome]()
+	s.addLimitsOfADrain()
 	for seed := range 3 {
 		s.away(drainCases.Example(seed)...)
+		s.allowMetered(1 + seed%2)
+		s.untilField("pdb/pair", ".status.disruptionsAllowed", "1")
 		s.create(fixture.Pod("big-a", "a", "38Gi"), fixture.Pod("big-c", "c", "38Gi"))
 		var planned plan.Plan
 		s.must(json.Unmarshal([]byte(s.cli("plan", "--drain", "b", "-o", "json")), &planned))
@@ -80,7 +123,7 @@ func TestAPlannedDrainAgreesWithARealOne(t *testing.T) {
 			want[group], before[vmi.Labels["app"]] = slices.Sorted(slices.Values(append(want[group], vm.Outcome))), vmi.UID
 			seen.Insert(vm.Outcome)
 		}
-		require.Len(t, before, 10)
+		require.Len(t, before, 14)
 
 		ctx, stop := context.WithCancel(s.ctx)
 		var draining sync.WaitGroup
@@ -102,15 +145,23 @@ func TestAPlannedDrainAgreesWithARealOne(t *testing.T) {
 		draining.Wait()
 		require.Equal(t, want, got, "seed %d", seed)
 		s.must(errors.Join(s.RemoveGuests(s.ctx), s.Cordon(s.ctx, "b", false)))
+		s.untilField("quota/metered", ".status.used.pods", "0")
 	}
 	assert.Len(t, seen, 5, "every outcome occurs")
+
+	// The two nodes have just the room that any order needs.
+	s.away(append(fixture.Several(4, "vm", func(name string) *fixture.Guest { return plain(name).Memory("10Gi") }), choosy("big-a"), metered())...)
+	s.allowMetered(2)
+	s.create(fixture.Pod("big-a", "a", "38Gi"), fixture.Pod("big-c", "c", "38Gi"))
+	s.cli("plan", "--drain", "b", "--strict")
+	s.drain("b")
 }
 
 func groupOf(name string) string {
-	if strings.HasPrefix(name, "large") {
-		return "large"
+	if strings.HasPrefix(name, "small") {
+		return name
 	}
-	return name
+	return strings.TrimRight(name, "0123456789")
 }
 
 func saysUnschedulable(condition corev1.PodCondition) bool {

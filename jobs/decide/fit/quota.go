@@ -25,13 +25,19 @@ func OverQuota(s *snapshot.Snapshot, next *Pod) string {
 }
 
 // OverQuotaBeside is OverQuota for a migration's target, which is charged beside its source, and beside
-// the targets of other migrations that have yet to get theirs.
-func OverQuotaBeside(s *snapshot.Snapshot, next *Pod, others []corev1.ResourceList) string {
+// the targets of other migrations that have yet to get theirs. ending holds pods that will give their share back.
+func OverQuotaBeside(s *snapshot.Snapshot, next *Pod, others []corev1.ResourceList, ending []*corev1.Pod) string {
 	needs := needsOf(next)
 	for _, requests := range others {
 		AddTo(needs, needsOf(&Pod{Requests: requests, Replaces: next.Replaces}))
 	}
-	return overQuota(s, next, needs, nil)
+	returns := corev1.ResourceList{}
+	for _, pod := range ending {
+		if pod.Namespace == next.Namespace && pod.Spec.PriorityClassName == next.Replaces.Spec.PriorityClassName {
+			AddTo(returns, charges(RequestsOf(pod), pod))
+		}
+	}
+	return overQuota(s, next, needs, returns)
 }
 
 func overQuota(s *snapshot.Snapshot, next *Pod, needs, returns corev1.ResourceList) string {

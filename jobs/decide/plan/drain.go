@@ -54,6 +54,8 @@ type Drainer struct {
 	ranker *home.Ranker
 	nodes  []*fit.Node
 	onNode map[string][]*snapshot.Workload
+	// stopping holds the pods that the present drain ends for good, which frees their quota.
+	stopping []*corev1.Pod
 }
 
 // NewDrainer covers every VM that runs, in failback's scope or not.
@@ -82,6 +84,12 @@ func (d *Drainer) Drain(node string) []Drained {
 	var moves undoing
 	defer moves.run()
 	all, lost := []Drained{}, []*corev1.Pod(nil)
+	d.stopping = nil
+	for _, w := range d.onNode[node] {
+		if len(d.s.Quotas) > 0 && d.evict(d.ranker.Of(w), d.stopping).Outcome == Stops {
+			d.stopping = append(d.stopping, w.Pod)
+		}
+	}
 	for _, each := range d.onNode[node] {
 		w := d.ranker.Of(each)
 		row := d.evict(w, lost)
@@ -148,7 +156,7 @@ func (d *Drainer) underWay(w *home.Workload) (Drained, bool) {
 
 func (d *Drainer) migrate(w *home.Workload) Drained {
 	next := d.predicted(w, state.Migrate)
-	_, overQuota := d.quotaFor(next)
+	_, overQuota := d.quotaFor(next, d.stopping...)
 	lingering := d.secondLauncher(w)
 	if lingering != nil && lingering.passing {
 		lingering = nil

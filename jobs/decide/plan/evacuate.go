@@ -20,7 +20,7 @@ const leaveToTheDrain = "Or leave it to `kubectl drain`: `failback plan --drain 
 func evacuation(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 	plan, node := Plan{Moves: []Move{}, Skips: []Skip{}}, options.Request.Evacuate
 	guests := slices.DeleteFunc(home.On(s, node), options.leavesOut)
-	slices.SortFunc(guests, inOrderOfPriority)
+	sortByPriority(guests)
 	p := newPlanner(s, now, options)
 	leave := func(w *home.Workload, why *obstacle) {
 		plan.Skips = append(plan.Skips, forAnEvacuation(why, w).skip(w))

@@ -123,7 +123,7 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 	if len(away) == 0 {
 		return plan
 	}
-	slices.SortFunc(away, inOrderOfPriority)
+	sortByPriority(away)
 	options.To = cmp.Or(options.To, options.Request.Node)
 	p := newPlanner(overridden(s, options.Request), now, options)
 	for _, w := range away {
@@ -143,9 +143,15 @@ func (o Options) leavesOut(w *home.Workload) bool {
 	return isAnother || !covers(o.Request, w)
 }
 
-func inOrderOfPriority(a, b *home.Workload) int {
-	return cmp.Or(cmp.Compare(annotatedPriority(b), annotatedPriority(a)), cmp.Compare(priority(b), priority(a)),
-		snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
+func sortByPriority(all []*home.Workload) {
+	annotated := make(map[*home.Workload]int, len(all))
+	for _, w := range all {
+		annotated[w] = annotatedPriority(w)
+	}
+	slices.SortFunc(all, func(a, b *home.Workload) int {
+		return cmp.Or(cmp.Compare(annotated[b], annotated[a]), cmp.Compare(priority(b), priority(a)),
+			snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)), strings.Compare(a.Kind(), b.Kind()))
+	})
 }
 
 func newPlanner(s *snapshot.Snapshot, now time.Time, options Options) *planner {

@@ -15,7 +15,7 @@ import (
 const sourceLingers = time.Minute
 
 // quotaFor judges a migration's target pod. If a quota is full only of other migrations, the move can wait its turn.
-func (p *planner) quotaFor(next *candidate) (waitsFor string, why *obstacle) {
+func (p *planner) quotaFor(next *candidate, ending ...*corev1.Pod) (waitsFor string, why *obstacle) {
 	if refused := p.targetWouldBeRefused(next); refused != nil {
 		return "", refused
 	}
@@ -34,7 +34,7 @@ func (p *planner) quotaFor(next *candidate) (waitsFor string, why *obstacle) {
 			uncharged = append(uncharged, move.Requests)
 		}
 	}
-	quota := fit.OverQuotaBeside(p.s, &next.Pod, uncharged)
+	quota := fit.OverQuotaBeside(p.s, &next.Pod, uncharged, ending)
 	if quota == "" || underWay || p.migratedJustNow(next.Namespace) {
 		return quota, nil
 	}

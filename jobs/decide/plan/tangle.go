@@ -88,6 +88,11 @@ func (p *planner) onlyOthersBar(next *candidate, skip Skip) bool {
 
 // groupsOf joins the contenders that share a node, or a namespace with rules between pods. A route under way comes first.
 func groupsOf(all []*contender) (groups [][]*contender) {
+	// A few are cheap to search as one, and ending one tangle may take the room that another needs.
+	const few = 16
+	if len(all) <= few {
+		return [][]*contender{all}
+	}
 	ruled, leader := sets.New[string](), map[string]string{}
 	var leaderOf func(string) string
 	leaderOf = func(key string) string {
