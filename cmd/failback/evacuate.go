@@ -48,18 +48,22 @@ func (a *app) runEvacuate(ctx context.Context, c *kube.Client, request state.Req
 	if s.Settings.Mode == config.Report {
 		a.note("warning: mode is report, so no VM will move")
 	}
-	if len(p.Moves) > 0 || slices.ContainsFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing || skip.Reason == plan.Migrating }) {
+	isLeaving := func(skip plan.Skip) bool { return skip.Passing || skip.Reason == plan.Migrating }
+	hasWork := len(p.Moves) > 0 || slices.ContainsFunc(p.Skips, isLeaving)
+	var runErr error
+	if hasWork {
 		job, err := a.startOrJoin(ctx, c, request, follow)
 		if err != nil {
 			return err
 		}
 		if follow {
-			return a.endEvacuation(ctx, c, request, a.follow(ctx, c, job))
+			runErr = a.follow(ctx, c, job)
 		}
-	} else if follow {
-		return a.endEvacuation(ctx, c, request, nil)
 	}
-	return a.showLeft(s, request.Evacuate, slices.DeleteFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing }), len(p.Moves) == 0)
+	if follow {
+		return a.endEvacuation(ctx, c, request, runErr)
+	}
+	return a.showLeft(s, request.Evacuate, slices.DeleteFunc(p.Skips, isLeaving), !hasWork)
 }
 
 func planEvacuation(ctx context.Context, c *kube.Client, request state.Request) (*snapshot.Snapshot, plan.Plan, error) {
@@ -92,7 +96,12 @@ func (a *app) endEvacuation(ctx context.Context, c *kube.Client, request state.R
 	if err := a.showLeft(s, request.Evacuate, left, true); err != nil {
 		return err
 	}
-	if len(left) == 0 && len(recovery.StillDown(s)) == 0 {
+	for _, guest := range recovery.StillDown(s) {
+		if guest.Move.Purpose == state.ForEvacuation && guest.Move.From == request.Evacuate {
+			return errors.New(guest.String())
+		}
+	}
+	if len(left) == 0 {
 		return nil
 	}
 	return cmp.Or(runErr, fmt.Errorf("VMs left on %s: %d", request.Evacuate, len(left)))

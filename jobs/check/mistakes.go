@@ -72,14 +72,14 @@ func (k checker) annotations(context.Context) Result {
 func (k checker) spareRoom(context.Context) Result {
 	var troubled []string
 	drainer := plan.NewDrainer(k.s, k.s.TakenAt, nil)
-	doesNotLeave := func(vm plan.Drained) bool { return vm.Outcome != plan.Migrates && vm.Outcome != plan.Restarts }
+	doesNotLeave := func(vm plan.Drained) bool { return vm.Outcome == plan.Blocks || vm.Outcome == plan.NoRoom }
 	for _, node := range slices.Sorted(maps.Keys(k.s.Nodes)) {
 		if slices.ContainsFunc(drainer.Drain(node), doesNotLeave) || len(drainer.Holds(node)) > 0 {
 			troubled = append(troubled, node)
 		}
 	}
 	if len(troubled) > 0 {
-		return warn("a drain of these nodes would not end, or would leave a VM down: "+text.SomeOf(troubled), "`failback plan --drain "+troubled[0]+"` says why.")
+		return warn("a drain of these nodes would not end, or would find no room for a VM: "+text.SomeOf(troubled), "`failback plan --drain "+troubled[0]+"` says why.")
 	}
-	return ok("every node's VMs could be placed elsewhere")
+	return ok("the drain of any node would end")
 }

@@ -50,7 +50,8 @@ func TestTheLabBehavesAsKubeVirtDoes(t *testing.T) {
 }
 
 var shortNames = map[string]schema.GroupVersionKind{
-	"vm": virtv1.VirtualMachineGroupVersionKind, "vmi": virtv1.VirtualMachineInstanceGroupVersionKind,
+	"pdb": {Group: "policy", Version: "v1", Kind: "PodDisruptionBudget"},
+	"vm":  virtv1.VirtualMachineGroupVersionKind, "vmi": virtv1.VirtualMachineInstanceGroupVersionKind,
 	"vmim": virtv1.VirtualMachineInstanceMigrationGroupVersionKind, "quota": corev1.SchemeGroupVersion.WithKind("ResourceQuota"),
 }
 

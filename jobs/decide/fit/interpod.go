@@ -129,6 +129,14 @@ func (c *Cluster) AntiAffinity(pod *corev1.Pod, n *Node, gone *corev1.Pod) strin
 	return ""
 }
 
+// HasAntiAffinity reports whether a pod has a required one.
+func HasAntiAffinity(pod *corev1.Pod) bool { return len(requiredAntiAffinity(pod)) > 0 }
+
+// Repels reports whether a required anti-affinity of the holder is about another pod.
+func (c *Cluster) Repels(holder, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(requiredAntiAffinity(holder), func(term corev1.PodAffinityTerm) bool { return c.matcher(holder, term)(pod) })
+}
+
 // IsHard reports whether the scheduler must keep to a constraint.
 func IsHard(t corev1.TopologySpreadConstraint) bool {
 	return t.WhenUnsatisfiable == corev1.DoNotSchedule

@@ -84,7 +84,9 @@ func (r *Run) afterPlan(seen action.Observed, now time.Time) []action.Action {
 	p := plan.Make(s, now, r.options(s))
 	// Not when the reads began: a slow plan would be old at once.
 	r.queue.moves, r.queue.skipped, r.queue.plannedAt, r.queue.overtaken = p.Moves, len(p.Skips), now, false
-	r.queue.skips, r.queue.awaitsPods = p.FirstSkips(), slices.ContainsFunc(p.Skips, func(skip plan.Skip) bool { return skip.Passing })
+	r.queue.skips, r.queue.awaitsPods = p.FirstSkips(), slices.ContainsFunc(p.Skips, func(skip plan.Skip) bool {
+		return skip.Passing || skip.Reason == plan.Migrating && r.record.Request.Evacuate != ""
+	})
 	r.noteReturned(p.Moves)
 	if r.record.Mode != config.Report { // Each later step of a route is proved afresh.
 		r.queue.moves = slices.DeleteFunc(slices.Clone(p.Moves), func(move plan.Move) bool { return move.Step > 1 })

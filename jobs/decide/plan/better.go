@@ -9,6 +9,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/gates"
 	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/objects"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
@@ -44,11 +45,30 @@ func (p *planner) waitedForUntil(node *corev1.Node) time.Time {
 	return since.Add(p.s.Settings.BetterHomeWait)
 }
 
-// explainRoom tells the VMs that lack room at home if a move that was planned after their turn will free it.
-func (p *planner) explainRoom(skips []Skip) {
+// noteFreedRoom marks the VMs that lack room at home if the pods that are leaving, or a move that was planned after their turn, will free it.
+func (p *planner) noteFreedRoom(skips []Skip) {
 	for i, skip := range skips {
 		if skip.Reason == NoRoomAtHome && p.final().refusal(p.candidates[skip.Workload], p.final().cluster.Node(skip.Home)) == nil {
-			skips[i].Message, skips[i].Passing = skip.Message+"; other moves off "+skip.Home+" will free the room", true
+			skips[i].Passing = true
+		}
+	}
+}
+
+// explainPassing runs last. Nothing passes while a pod at home is stuck in Terminating.
+func (p *planner) explainPassing(skips []Skip) {
+	stuckOn := map[string]string{}
+	for pod := range p.departing {
+		if pod.DeletionTimestamp != nil && p.now.Sub(pod.DeletionTimestamp.Time) > sourceLingers {
+			stuckOn[pod.Spec.NodeName] = max(stuckOn[pod.Spec.NodeName], snapshot.NameOf(pod).String())
+		}
+	}
+	for i, skip := range skips {
+		switch pod := stuckOn[skip.Home]; {
+		case !skip.Passing || !isBlocked(skip):
+		case pod != "":
+			skips[i].Message, skips[i].Passing = skip.Message+"; pod "+pod+" there is stuck in Terminating", false
+		default:
+			skips[i].Message += "; other moves, or pods that are leaving, will clear the way"
 		}
 	}
 }

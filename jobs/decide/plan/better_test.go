@@ -75,7 +75,7 @@ func TestAVMWithNoRoomIsToldWhatWouldFreeIt(t *testing.T) {
 		s.Add(fixture.VM("q").Memory("40Gi").Home(homeOfQ).Away("a").Objects()...)
 		return plan.Make(s, fixture.Noon, plan.Options{}).Skips[0].Message
 	}
-	assert.Contains(t, messageOf("c"), "other moves off a will free the room")
+	assert.Contains(t, messageOf("c"), "will clear the way")
 	assert.NotContains(t, messageOf("a"), ";")
 }
 

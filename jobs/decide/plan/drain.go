@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/fit"
@@ -112,6 +113,14 @@ func blocks(message, remedy string) Drained {
 	return Drained{Outcome: Blocks, Message: message, Remedy: remedy}
 }
 
+// ifEvacuable returns some words only for a VM that `failback evacuate` may move.
+func (d *Drainer) ifEvacuable(w *home.Workload, words string) string {
+	if !d.s.InScope(w.Namespace) || d.optedOut(w) != nil {
+		return ""
+	}
+	return words
+}
+
 // evict says how KubeVirt answers an eviction, and what follows. lost holds the pods that the drain has ended for good.
 func (d *Drainer) evict(w *home.Workload, lost []*corev1.Pod) Drained {
 	if !d.cluster.Ready(w.Node) {
@@ -123,12 +132,12 @@ func (d *Drainer) evict(w *home.Workload, lost []*corev1.Pod) Drained {
 	}
 	switch strategy := d.evictionStrategy(w); {
 	case strategy == virtv1.EvictionStrategyExternal:
-		return blocks("its evictionStrategy is External, so another controller must move it", "See that this controller runs, or run `failback evacuate "+w.Node+"` first.")
+		return blocks("its evictionStrategy is External, so another controller must move it", "See that this controller runs."+d.ifEvacuable(w, " Or run `failback evacuate "+w.Node+"` first."))
 	case strategy != virtv1.EvictionStrategyNone && canMigrate(w):
 		return d.migrate(w)
 	case strategy == virtv1.EvictionStrategyLiveMigrate, strategy != virtv1.EvictionStrategyNone && w.VMI.IsMigratable():
 		return blocks(fmt.Sprintf("its evictionStrategy is %s, and %s", strategy, whyItCannotMigrate(w)),
-			"Make it migratable, stop it, or run `failback evacuate "+w.Node+" --allow-restart` first.")
+			"Make it migratable, or stop it."+d.ifEvacuable(w, " Or run `failback evacuate "+w.Node+" --allow-restart` first."))
 	}
 	if budget := d.budgetForbids(w.Pod, false, lost); budget != "" {
 		return blocks(budget, "Loosen the budget, or get the other pods that it covers running.")
@@ -182,10 +191,14 @@ func (d *Drainer) shutDown(w *home.Workload) Drained {
 		}
 	}
 	if canMigrate(w) {
-		row.Remedy = "It could migrate: run `failback evacuate " + w.Node + "` first, or set its evictionStrategy to LiveMigrate."
+		row.Remedy = "It could migrate: set its evictionStrategy to LiveMigrate." + d.ifEvacuable(w, " Or run `failback evacuate "+w.Node+"` first.")
 	}
-	row.Message = strings.Join(slices.DeleteFunc(append([]string{row.Message}, d.losses(w)...), func(s string) bool { return s == "" }), "; ")
+	row.Message = joined(append([]string{row.Message}, d.losses(w)...)...)
 	return row
+}
+
+func joined(facts ...string) string {
+	return strings.Join(slices.DeleteFunc(facts, func(fact string) bool { return fact == "" }), "; ")
 }
 
 func (d *Drainer) losses(w *home.Workload) (losses []string) {
@@ -217,10 +230,10 @@ func (d *Drainer) place(row Drained, moves *undoing) Drained {
 	if row.Outcome == Restarts {
 		fate = "it is shut down, and no other node can take it"
 	}
-	row.Outcome, row.Message = NoRoom, cmp.Or(d.preemption(next), fate+text.Because(d.nearestRefusal(next)))
+	row.Outcome, row.Message = NoRoom, joined(fate+text.Because(d.nearestRefusal(next)), d.preemption(next), row.Message)
 	row.Remedy = "Mend what the message names, or stop the VM for the drain."
 	if slices.ContainsFunc(d.nodes, func(n *fit.Node) bool { return d.admits(next, n) && d.failsOn(next, n) == "" }) {
-		row.Remedy = "Free room on another node. `failback evacuate " + next.w.Node + "` may find a tighter fit."
+		row.Remedy = "Free room on another node." + d.ifEvacuable(next.w, " `failback evacuate "+next.w.Node+"` may find a tighter fit.")
 	}
 	return row
 }
@@ -271,6 +284,9 @@ func (d *Drainer) nearestRefusal(next *candidate) string {
 
 // preemption names the pods of lower priority that the scheduler may end to make room, or returns "".
 func (d *Drainer) preemption(next *candidate) string {
+	if ptr.Deref(next.w.Pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever {
+		return ""
+	}
 	for _, n := range d.nodes {
 		lower := slices.DeleteFunc(n.Pods(), func(pod *corev1.Pod) bool {
 			return pod.Spec.NodeName == "" || schedulinghelpers.PodPriority(pod) >= priority(next.w)
@@ -292,7 +308,7 @@ func (d *Drainer) preemption(next *candidate) string {
 		}
 		lifted.run()
 		if len(victims) > 0 {
-			return fmt.Sprintf("no other node has room, so the scheduler may preempt %s on %s", text.Some(victims), n.Name)
+			return fmt.Sprintf("the scheduler may preempt %s on %s", text.Some(victims), n.Name)
 		}
 	}
 	return ""

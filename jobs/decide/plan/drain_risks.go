@@ -8,9 +8,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/fit"
+	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/decide/launcher"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // triesForASqueeze bounds the search for an order of evictions that leaves one VM no room.
@@ -26,29 +32,66 @@ func (d *Drainer) Risks(node string, rows []Drained) []string {
 		}
 	}
 	slices.SortFunc(placed, largestFirst)
-	risks, evacuate := d.Holds(node), "; `failback evacuate "+node+"` places the VMs as a whole"
+	risks, plainPods := slices.Concat(d.Holds(node), d.arrivals(node)), d.replacements(node)
 	for i, next := range placed {
-		vm := snapshot.NameOf(next.w).String()
-		squeezed, sure := d.canBeSqueezedOut(next, slices.Delete(slices.Clone(placed), i, i+1))
+		vm, evacuate := snapshot.NameOf(next.w).String(), d.ifEvacuable(next.w, "; `failback evacuate "+node+"` places the VMs as a whole")
+		squeezed, sure := d.canBeSqueezedOut(next, slices.Concat(placed[:i], placed[i+1:], plainPods))
 		switch trap := d.trapFor(next); {
 		case trap != "":
 			risks = append(risks, vm+" may hang on "+trap+evacuate)
 		case squeezed:
-			risks = append(risks, vm+" finds no room if other VMs of the node are placed first"+evacuate)
+			risks = append(risks, vm+" finds no room if others from the node are placed first"+evacuate)
 		case !sure:
-			risks = append(risks, vm+" may find no room if other VMs of the node are placed first"+evacuate)
+			risks = append(risks, vm+" may find no room if others from the node are placed first"+evacuate)
 		}
 	}
 	return risks
 }
 
-// Holds names the node's other pods whose disruption budgets would hold its drain.
-func (d *Drainer) Holds(node string) (holds []string) {
-	for _, pod := range d.cluster.Node(node).Pods() {
-		owner := metav1.GetControllerOfNoCopy(pod)
-		if pod.Spec.NodeName == "" || snapshot.IsLauncher(pod) || owner != nil && owner.Kind == "DaemonSet" || pod.DeletionTimestamp != nil {
+// evicted returns the pods of a node, launchers aside, that a drain evicts.
+func (d *Drainer) evicted(node string) []*corev1.Pod {
+	pods := slices.DeleteFunc(d.cluster.Node(node).Pods(), func(pod *corev1.Pod) bool {
+		owner := ptr.Deref(metav1.GetControllerOfNoCopy(pod), metav1.OwnerReference{})
+		staysOnItsNode := owner.Kind == "DaemonSet" || owner.Kind == "Node"
+		return pod.Spec.NodeName == "" || snapshot.IsLauncher(pod) || staysOnItsNode || pod.DeletionTimestamp != nil
+	})
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return snapshot.CompareNames(snapshot.NameOf(a), snapshot.NameOf(b)) })
+	return pods
+}
+
+// replacements returns the pods that those would be replaced by. They compete with the VMs for room.
+func (d *Drainer) replacements(node string) (all []*candidate) {
+	for _, pod := range d.evicted(node) {
+		owner := ptr.Deref(metav1.GetControllerOfNoCopy(pod), metav1.OwnerReference{})
+		if !slices.Contains([]string{names.KindReplicaSet, "StatefulSet", "Job", "ReplicationController"}, owner.Kind) {
 			continue
 		}
+		next := fit.Pod{Pod: new(*pod), Requests: fit.RequestsOf(pod), Replaces: pod}
+		next.Spec.NodeName, next.Spec.Resources = "", &corev1.ResourceRequirements{Requests: next.Requests}
+		w := &home.Workload{Workload: &snapshot.Workload{ObjectMeta: &pod.ObjectMeta, Node: node, Pod: pod}}
+		all = append(all, &candidate{Next: &launcher.Next{Pod: next}, w: w, method: state.Restart})
+	}
+	slices.SortFunc(all, largestFirst)
+	return all
+}
+
+// arrivals names the VMs that are migrating to the node.
+func (d *Drainer) arrivals(node string) (all []string) {
+	for _, m := range d.s.Migrations {
+		if m.IsFinal() {
+			continue
+		}
+		if target := d.s.TargetPodOf(m); target != nil && target.Spec.NodeName == node && !objects.PodEnded(target) {
+			all = append(all, fmt.Sprintf("%s/%s is migrating to the node; wait until migration %s has ended", m.Namespace, m.Spec.VMIName, m.Name))
+		}
+	}
+	slices.Sort(all)
+	return all
+}
+
+// Holds names the node's other pods whose disruption budgets would hold its drain.
+func (d *Drainer) Holds(node string) (holds []string) {
+	for _, pod := range d.evicted(node) {
 		why := d.budgetForbids(pod, false, nil)
 		for _, system := range d.storage {
 			if cause, known := system.HoldsDrain(pod); known && why != "" {
@@ -59,7 +102,6 @@ func (d *Drainer) Holds(node string) (holds []string) {
 			holds = append(holds, fmt.Sprintf("the drain will not end while pod %s cannot be evicted: %s", snapshot.NameOf(pod), why))
 		}
 	}
-	slices.Sort(holds)
 	return holds
 }
 
@@ -79,6 +121,8 @@ type squeezer struct {
 	victim *candidate
 	// open holds the nodes that could take it if it went first.
 	open []*fit.Node
+	// onlyByRoom says that none of the others can keep it off a node in any other way.
+	onlyByRoom bool
 }
 
 func (d *Drainer) canBeSqueezedOut(victim *candidate, others []*candidate) (squeezed, sure bool) {
@@ -89,7 +133,11 @@ func (d *Drainer) canBeSqueezedOut(victim *candidate, others []*candidate) (sque
 		}
 	}
 	q.triesLeft = triesForASqueeze
-	eachTakesOneNode := !slices.ContainsFunc(append(others, victim), func(next *candidate) bool {
+	repels := func(other *candidate) bool {
+		return d.cluster.Repels(other.Pod.Pod, victim.Pod.Pod) || d.cluster.Repels(victim.Pod.Pod, other.Pod.Pod)
+	}
+	q.onlyByRoom = !victim.hasOtherHardRules() && !slices.ContainsFunc(others, repels)
+	eachTakesOneNode := q.onlyByRoom || !slices.ContainsFunc(append(others, victim), func(next *candidate) bool {
 		return snapshot.ReachesPastItsNode(next.Spec.Affinity) || len(next.Spec.TopologySpreadConstraints) > 0
 	})
 	if len(others) == 0 || eachTakesOneNode && len(q.open) > len(others) {
@@ -105,7 +153,7 @@ func (q *squeezer) fill(others []*candidate, from int) bool {
 	if len(open) == 0 {
 		return true
 	}
-	if q.spent() || q.onlyRoomMatters() && !q.suffice(others, open) {
+	if q.spent() || q.onlyByRoom && !q.suffice(others, open) {
 		return false
 	}
 	for i, other := range others[from:] {

@@ -102,6 +102,18 @@ func TestTheForecastOfADrain(t *testing.T) {
 			s.Add(migrates("y").Memory("8Gi").Away("b").Objects()...)
 			s.Add(fixture.Pod("on-a", "a", "30Gi"), fixture.Pod("on-c", "c", "50Gi"))
 		}, `^migrate \nmigrate \napps/x finds no room if other`},
+		"so may a plain pod": {migrates("x").Memory("30Gi"), func(s scene) {
+			onlyA(s)
+			pod := fixture.Pod("plain", "b", "20Gi")
+			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Controller: new(true)}}
+			s.Add(pod, fixture.Pod("on-a", "a", "30Gi"))
+		}, `^migrate \napps/x finds no room if other`},
+		"another VM is arriving": {migrates("x"), func(s scene) {
+			m, other := fixture.Migration("inbound", "y"), migrates("y").Away("c")
+			target := other.Pod.DeepCopy()
+			m.UID, target.Name, target.Spec.NodeName, target.Labels[virtv1.MigrationJobLabel] = "m", "target", "b", "m"
+			s.Add(append(other.Objects(), m, target)...)
+		}, `apps/y is migrating to the node`},
 		"the last replica":    {migrates("x"), guarded, `^migrate \nthe drain will not end .*last healthy replica of Longhorn volume data$`},
 		"one of two replicas": {migrates("x"), func(s scene) { guarded(s); s.Add(replicaOn("c")) }, `^migrate $`},
 	} {

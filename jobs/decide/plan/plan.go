@@ -133,8 +133,9 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 			plan.Moves = append(plan.Moves, move)
 		}
 	}
-	p.explainRoom(plan.Skips)
+	p.noteFreedRoom(plan.Skips)
 	p.untangle(&plan, away)
+	p.explainPassing(plan.Skips)
 	return plan
 }
 

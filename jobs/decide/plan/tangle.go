@@ -41,7 +41,7 @@ func (p *planner) untangle(plan *Plan, away []*home.Workload) {
 		}
 		for _, c := range verdict.about {
 			if skip := skips[c.legs[0].w]; skip != nil && !skip.Passing {
-				skip.Message, skip.Passing = skip.Message+"; "+verdict.words, verdict.passing
+				skip.Message, skip.Passing = joined(skip.Message, verdict.words), verdict.passing
 			}
 		}
 	}
@@ -152,7 +152,7 @@ func (p *planner) judgeGroup(group []*contender, all []Skip, skips map[*home.Wor
 	switch {
 	case route == nil:
 	case anotherHasARoute:
-		route, verdict = nil, remark{staying, "failback makes room for other VMs first", true}
+		route, verdict = nil, remark{about: staying, passing: true}
 	default:
 		return route, remark{}
 	}
@@ -188,7 +188,7 @@ func (p *planner) routeFor(group []*contender, skips []Skip) ([]step, remark) {
 	group = hopeful(t, group)
 	anyway := newRouter(t, group, nil).homeAnyway()
 	if len(anyway) == len(group) && len(asideOf(group)) == 0 {
-		return nil, remark{anyway, "failback's own moves will clear the way", true}
+		return nil, remark{about: anyway, passing: true}
 	}
 	saved := p.savedByWaiting(newRouter(t, group, nil), skips)
 	group = slices.DeleteFunc(group, func(c *contender) bool { return slices.Contains(saved, c) && !slices.Contains(anyway, c) })
@@ -291,9 +291,7 @@ func (p *planner) addRoute(plan *Plan, route []step) {
 	plan.Skips = append(plan.Skips, held...)
 	if waits != nil {
 		for i, skip := range plan.Skips {
-			if inRoute.Has(skip.Workload) && !skip.Passing {
-				plan.Skips[i].Message, plan.Skips[i].Passing = skip.Message+"; failback makes room once the pods that are leaving have gone", true
-			}
+			plan.Skips[i].Passing = skip.Passing || inRoute.Has(skip.Workload)
 		}
 		return
 	}

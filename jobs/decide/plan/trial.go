@@ -33,10 +33,16 @@ func newTrial(cluster *fit.Cluster, vms []*candidate, accepts func(*candidate, *
 	return t
 }
 
-// heedsOtherPods reports whether more than room ties the pod's place to that of others.
+// heedsOtherPods reports whether a hard rule ties the pod's place to that of others.
 func (next *candidate) heedsOtherPods() bool {
+	return next.hasOtherHardRules() || fit.HasAntiAffinity(next.Pod.Pod)
+}
+
+// hasOtherHardRules covers affinity, spread and host ports.
+func (next *candidate) hasOtherHardRules() bool {
 	pod := next.Pod.Pod
-	return snapshot.PodRules(pod.Spec.Affinity) != nil || len(pod.Spec.TopologySpreadConstraints)+len(fit.HostPorts(pod)) > 0
+	attracted := len(fit.PodAffinityOf(pod).RequiredDuringSchedulingIgnoredDuringExecution) > 0
+	return attracted || slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, fit.IsHard) || len(fit.HostPorts(pod)) > 0
 }
 
 func (t *trial) onlyRoomMatters() bool { return t.accepted != nil }

@@ -25,7 +25,7 @@ func DueExpiry(settings config.Settings, now time.Time) time.Time {
 
 // Due returns the VMs that will be home soon with nobody acting, but for those whose home is the given node.
 func (v *Survey) Due(except string) (due []plan.Skip) {
-	s, coming := v.s, v.comingHomes()
+	s, coming := v.s, v.comingHomes().Delete(except)
 	if len(coming) == 0 && len(s.State.InFlight) == 0 && !s.Job.Active() {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (v *Survey) isBeingPatched(node *corev1.Node, record state.Node) bool {
 // clearedOnceReady plans as if those nodes' gates were open, so that a gate hides no other reason.
 func (v *Survey) clearedOnceReady(coming sets.Set[string]) sets.Set[workloadID] {
 	cleared, p := sets.New[workloadID](), v.Triggered
-	closed := slices.DeleteFunc(sets.List(coming), func(name string) bool { return v.gates.Check(v.s.Nodes[name]).Open })
+	closed := slices.DeleteFunc(sets.List(coming), func(name string) bool { return v.gates.Check(v.s.Nodes[name]).Open || !v.isLatelyBack(name) })
 	if len(closed) > 0 {
 		p = plan.Make(v.s, v.now, plan.Options{BackOff: true, Triggers: coming.Has, AssumeReady: closed})
 	}
@@ -87,6 +87,9 @@ func (v *Survey) clearedOnceReady(coming sets.Set[string]) sets.Set[workloadID] 
 	return cleared
 }
 
+// isLatelyBack bounds the wait for what may never end, such as a gate that is broken.
 func (v *Survey) isLatelyBack(node string) bool {
-	return len(v.s.State.Node(node).During(v.now.Add(-v.s.Settings.BetterHomeWait), v.now)) > 0
+	record, patience := v.s.State.Node(node), max(v.s.Settings.BetterHomeWait, v.s.Settings.ReadyTimeout)
+	latelyOwed := record.Pending != nil && v.now.Sub(record.Pending.Since) < patience
+	return latelyOwed || v.now.Sub(record.ReturnedAt) < patience || v.isBeingPatched(v.s.Nodes[node], record)
 }

@@ -110,7 +110,7 @@ func trimPod(p *corev1.Pod) *corev1.Pod {
 func trimPodSpec(s *corev1.PodSpec, launcher bool) corev1.PodSpec {
 	spec := corev1.PodSpec{
 		NodeName: s.NodeName, NodeSelector: s.NodeSelector, Affinity: s.Affinity, Tolerations: s.Tolerations,
-		TopologySpreadConstraints: s.TopologySpreadConstraints, Priority: s.Priority, Overhead: s.Overhead,
+		TopologySpreadConstraints: s.TopologySpreadConstraints, Priority: s.Priority, PreemptionPolicy: s.PreemptionPolicy, Overhead: s.Overhead,
 		Resources: s.Resources, ResourceClaims: s.ResourceClaims, PriorityClassName: s.PriorityClassName, SchedulerName: s.SchedulerName,
 		Containers: trimContainers(s.Containers), InitContainers: trimContainers(s.InitContainers),
 	}
