@@ -138,6 +138,7 @@ func TestSteeringHangsNoStartAndNoDrain(t *testing.T) {
 	const driver = "csi.example.com"
 	s := newSite(t)
 	claim, volume := fixture.Volume("steered", driver, corev1.ReadWriteMany)
+	s.kubectl("delete", "csinodes", "--all")
 	s.undo("delete", "csinodes", "--all")
 	s.create(claim, volume, fixture.CSINode("a", driver), fixture.CSINode("b", driver), fixture.CSINode("c", driver))
 	s.startOn("a", plain("db").Claim("steered"))

@@ -102,7 +102,7 @@ func TestAViewerSeesWhatAnAdministratorSees(t *testing.T) {
 	s.undo("delete", "clusterrole", role.Name)
 	s.create(role)
 	refused := s.asUser("stranger", role.Name)("status")
-	assert.Equal(t, result{1, "", "error: you may not: list daemonsets.apps, list nodes.longhorn.io, list volumes.longhorn.io. Ask to be bound to ClusterRole failback-viewer\n"}, refused)
+	assert.Equal(t, result{1, "", "error: you may not: list daemonsets.apps, list nodes.longhorn.io, list volumes.longhorn.io, list replicas.longhorn.io. Ask to be bound to ClusterRole failback-viewer\n"}, refused)
 }
 
 func TestOneTimeConsent(t *testing.T) {
@@ -186,7 +186,7 @@ func TestMistakesAreCaught(t *testing.T) {
 	s.kubectl("label", "node", "c", names.Hold+"=repair")
 	check := s.exec("failback", "check").out
 	assert.Contains(t, check, "node c is not held")
-	for _, row := range []string{"window +warning +the schedule never", "namespaces +warning .*: aps", "annotations +warning +apps/db: annotation vmfailback.io/metod", "spare-room +warning .*elsewhere: b\\."} {
+	for _, row := range []string{"window +warning +the schedule never", "namespaces +warning .*: aps", "annotations +warning +apps/db: annotation vmfailback.io/metod", "spare-room +warning .*for a VM: b\\."} {
 		assert.Regexp(t, row, check)
 	}
 }
