@@ -47,6 +47,8 @@ type Drained struct {
 	Remedy  string `json:"remedy,omitempty"`
 	// next is the pod that the scheduler would have to place, or nil.
 	next *candidate
+	// hangs says that KubeVirt starts a migration that gets nowhere.
+	hangs bool
 }
 
 // Drainer says what `kubectl drain` would do. Its snapshot must be whole.
@@ -171,7 +173,7 @@ func (d *Drainer) migrate(w *home.Workload) Drained {
 		lingering = nil
 	}
 	if why := cmp.Or(lingering, d.sourceHandlerDown(w), overQuota); why != nil {
-		return blocks(why.message, why.remedy)
+		return Drained{Outcome: Blocks, Message: why.message, Remedy: why.remedy, hangs: true}
 	}
 	return Drained{Outcome: Migrates, next: next}
 }
@@ -226,6 +228,7 @@ func (d *Drainer) place(row Drained, moves *undoing) Drained {
 		moves.add(d.cluster.Move(&next.Pod, row.To))
 		return row
 	}
+	row.hangs = row.Outcome == Migrates
 	fate := "no other node can take it, so it runs on and the drain waits"
 	if row.Outcome == Restarts {
 		fate = "it is shut down, and no other node can take it"

@@ -32,7 +32,7 @@ func (d *Drainer) Risks(node string, rows []Drained) []string {
 		}
 	}
 	slices.SortFunc(placed, largestFirst)
-	risks, plainPods := slices.Concat(d.Holds(node), d.arrivals(node)), d.replacements(node)
+	risks, plainPods := slices.Concat(d.Holds(node), d.arrivals(node), d.heldSlots(rows)), d.replacements(node)
 	for i, next := range placed {
 		vm, evacuate := snapshot.NameOf(next.w).String(), d.ifEvacuable(next.w, "; `failback evacuate "+node+"` places the VMs as a whole")
 		squeezed, sure := d.canBeSqueezedOut(next, slices.Concat(placed[:i], placed[i+1:], plainPods))
@@ -73,6 +73,24 @@ func (d *Drainer) replacements(node string) (all []*candidate) {
 	}
 	slices.SortFunc(all, largestFirst)
 	return all
+}
+
+// heldSlots warns if the migrations that cannot start are enough to take every slot that the node has.
+func (d *Drainer) heldSlots(rows []Drained) []string {
+	slots := uint32(2)
+	if kv := d.s.KubeVirt; kv != nil && kv.Spec.Configuration.MigrationConfiguration != nil {
+		slots = ptr.Deref(kv.Spec.Configuration.MigrationConfiguration.ParallelOutboundMigrationsPerNode, slots)
+	}
+	var hanging uint32
+	for _, row := range rows {
+		if row.hangs {
+			hanging++
+		}
+	}
+	if hanging < slots || !slices.ContainsFunc(rows, func(row Drained) bool { return row.Outcome == Migrates }) {
+		return nil
+	}
+	return []string{fmt.Sprintf("%d migrations that cannot start may take the node's slots, so that the others wait behind them", hanging)}
 }
 
 // arrivals names the VMs that are migrating to the node.

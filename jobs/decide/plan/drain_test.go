@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -108,6 +109,9 @@ func TestTheForecastOfADrain(t *testing.T) {
 			pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Controller: new(true)}}
 			s.Add(pod, fixture.Pod("on-a", "a", "30Gi"))
 		}, `^migrate \napps/x finds no room if other`},
+		"two that hang hold a third": {migrates("x"), func(s scene) {
+			s.Add(slices.Concat(migrates("y").Memory("70Gi").Away("b").Objects(), migrates("z").Memory("70Gi").Away("b").Objects())...)
+		}, `2 migrations that cannot start`},
 		"another VM is arriving": {migrates("x"), func(s scene) {
 			m, other := fixture.Migration("inbound", "y"), migrates("y").Away("c")
 			target := other.Pod.DeepCopy()
