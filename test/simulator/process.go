@@ -92,7 +92,7 @@ func (s *simulation) advance(p *process) {
 		s.logf("%s: %s %v", p.name, a.Message, a.Values)
 	case action.Wait:
 		// A process may always be slower than it asked to be, and fewer polls make a faster simulation.
-		p.wakeAt = s.now.Add(a.Longest + between(s.random, time.Millisecond, min(10*a.Longest.Abs(), 20*time.Second)+time.Second))
+		p.wakeAt = s.now.Add(max(a.Longest, 0) + between(s.random, time.Millisecond, min(10*a.Longest.Abs(), 20*time.Second)+time.Second))
 	default:
 		if !s.call(p, a) {
 			return
