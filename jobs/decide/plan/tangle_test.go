@@ -51,6 +51,10 @@ func TestMakingRoom(t *testing.T) {
 				s.Add(large("r", "30Gi").Home("c").Away("a").Objects()...)
 				s.Add(fixture.Pod("on-b", "b", "30Gi"), fixture.Migrated("m", "r", fixture.Noon.Add(-time.Minute)))
 			}},
+		"another would take its home meanwhile": {p: large("p", "40Gi"), q: large("q", "35Gi"), want: append([]string{"first NoRoomAtHome"}, stuck...),
+			given: func(s *snapshot.Snapshot) {
+				s.Add(append(large("first", "35Gi").Home("b").Away("d").Objects(), fixture.Node("d", fixture.Yesterday))...)
+			}},
 		"a VM at home stays": {p: large("p", "40Gi"), q: large("q", "30Gi"), want: stuck,
 			given: func(s *snapshot.Snapshot) { s.Add(large("r", "30Gi").Away("a").Objects()...) }},
 	} {
