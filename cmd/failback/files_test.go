@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"vmfailback.io/failback/jobs/kube/dump"
+	"vmfailback.io/failback/test/fixture"
 )
 
 func TestFilesAndFoldersAreReadTogether(t *testing.T) {
@@ -27,6 +29,18 @@ func TestFilesAndFoldersAreReadTogether(t *testing.T) {
 	}
 	_, out, _ := invoke(t, "failback plan -f "+dir)
 	assert.NotContains(t, out, "db", "a folder within it is read only with -R")
+}
+
+func TestDataOutputEscapesControlAndFormatCharacters(t *testing.T) {
+	const note = "\u009b2J\u202e"
+	node := fixture.Node("a", fixture.Yesterday)
+	node.Labels["note"] = note
+	var asJSON, asYAML, snapshotJSON, snapshotYAML strings.Builder
+	require.NoError(t, errors.Join(render(&asJSON, outputJSON, note, nil), render(&asYAML, outputYAML, note, nil),
+		dump.WriteJSON(&snapshotJSON, fixture.Site(node)), dump.WriteYAML(&snapshotYAML, fixture.Site(node))))
+	for _, out := range []string{asJSON.String(), asYAML.String(), snapshotJSON.String(), snapshotYAML.String()} {
+		assert.Regexp(t, `(?i)"\\(u00|x)9b2J\\u202e"`, out)
+	}
 }
 
 type endless struct{}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -46,10 +47,15 @@ func (o *output) addTo(cmd *cobra.Command) {
 func render[T any](out io.Writer, format output, value T, draw func(*table)) error {
 	switch format {
 	case outputJSON:
-		encoder := json.NewEncoder(out)
+		var data bytes.Buffer
+		encoder := json.NewEncoder(&data)
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
+		err := encoder.Encode(value)
+		if err == nil {
+			_, err = out.Write(text.JSON(data.Bytes()))
+		}
+		return err
 	case outputYAML:
 		data, err := json.Marshal(value)
 		if err == nil {

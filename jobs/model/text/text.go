@@ -3,13 +3,10 @@ package text
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"sigs.k8s.io/yaml"
 )
 
 // OneLine flattens an error for a log line or a table.
@@ -66,14 +63,4 @@ func Plain(text string) string {
 		text = fmt.Sprintf("%.*s...", most-3, text)
 	}
 	return Printable(text)
-}
-
-var unfitForYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
-
-// YAML converts JSON, which may hold characters that YAML allows only as escapes.
-func YAML(json []byte) ([]byte, error) {
-	return yaml.JSONToYAML(unfitForYAML.ReplaceAllFunc(json, func(raw []byte) []byte {
-		r, _ := utf8.DecodeRune(raw)
-		return fmt.Appendf(nil, `\u%04x`, r)
-	}))
 }
