@@ -16,6 +16,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/storage"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // checkKinds finds the kinds that were left out of a kubectl dump. Such a dump cannot tell "none"
@@ -86,6 +87,15 @@ func (f *file) warnings() (warnings []string) {
 		warnings = append(warnings, "the file has no KubeVirt object, so the KubeVirt gate is not checked")
 	}
 	return warnings
+}
+
+// checkScope warns of a name in the setting namespaces that may be misspelt.
+func (f *file) checkScope() []string {
+	unknown := slices.DeleteFunc(slices.Clone(f.s.Settings.Namespaces), func(name string) bool { return name == "*" || f.s.Namespaces[name] != nil })
+	if len(unknown) == 0 || len(f.s.Namespaces) == 0 {
+		return nil
+	}
+	return []string{"the setting namespaces names " + text.SomeOf(unknown) + ", but the file has no such Namespace; correct it in ConfigMap " + names.Config}
 }
 
 // checkOptionalKinds names the kinds without which the plan is made all the same, but may be too hopeful.

@@ -14,6 +14,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"vmfailback.io/failback/jobs/model/limits"
 )
 
 // mostInOnePiece is the largest document that is parsed whole, and the largest item of one that is not.
@@ -63,11 +65,16 @@ func (f *file) documents(text io.Reader) error {
 		start.Reset()
 		_, err := start.ReadFrom(io.LimitReader(d, mostInOnePiece))
 		empty := start.Len() == 0
-		switch opening := bytes.TrimSpace(start.Bytes()); {
+		opening := bytes.TrimSpace(start.Bytes())
+		bracketed := bytes.HasPrefix(opening, []byte("{")) || bytes.HasPrefix(opening, []byte("["))
+		switch {
 		case err != nil || empty:
-		case start.Len() < mostInOnePiece:
+		case start.Len() < mostInOnePiece && (bracketed || !limits.TooDense(opening)):
 			err = f.document(start.Bytes())
-		case bytes.HasPrefix(opening, []byte("{")), bytes.HasPrefix(opening, []byte("[")):
+			if err != nil && d.last && !bracketed && f.breaksOff(opening) {
+				err = fmt.Errorf("%w; %w", err, errNoEnd)
+			}
+		case bracketed:
 			err = f.largeJSON(io.MultiReader(&start, d))
 		default:
 			err = f.largeYAML(io.MultiReader(&start, d))
@@ -178,6 +185,8 @@ func (f *file) largeJSON(text io.Reader) error {
 		case err == nil:
 		case budget.N <= 0:
 			return errItemTooLarge
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return fmt.Errorf("not valid JSON: %w", errCutShort)
 		case broken:
 			return fmt.Errorf("not valid JSON: %w", err)
 		default:

@@ -52,7 +52,7 @@ func planText(t *testing.T, s *snapshot.Snapshot) string {
 func kubectlDump(t *testing.T, without string) string {
 	t.Helper()
 	asYAML, _ := written(t, site())
-	unwanted := regexp.MustCompile(`(?m)^kind: (Snapshot|` + without + `)$`)
+	unwanted := regexp.MustCompile(`(?m)^kind: (Snapshot|EndOfSnapshot|` + without + `)$`)
 	return strings.Join(slices.DeleteFunc(strings.Split(asYAML, "---\n"), unwanted.MatchString), "---\n")
 }
 
@@ -133,12 +133,12 @@ func TestABadFileNamesTheCause(t *testing.T) {
 		"lacks objects":               "",
 		"control characters":          "\x1f\x8b\x08\x00\x00",
 		"not a Kubernetes object":     "NAME STATUS\na Ready\n",
-		"not valid YAML or JSON":      asJSON[:len(asJSON)/2],
+		"not valid YAML or JSON":      strings.Replace(asJSON, "[", "[}", 1),
 		"put a line with ---":         "kind: List\nitems: []\nkind: List\nitems: []\n",
 		"must be spelt Pod":           strings.Replace(asYAML, "kind: Pod", "kind: pod", 1),
 		"not an RFC 3339 time":        strings.Replace(asYAML, ":00Z", "", 1),
 		"cut short":                   "apiVersion: v1\nitems:\n- apiVersion: v1\n",
-		"upgrade the CLI":             strings.Replace(asYAML, "vmfailback.io/v1", "vmfailback.io/v2", 1),
+		"upgrade the CLI":             strings.Replace(asYAML, "vmfailback.io/v2", "vmfailback.io/v3", 1),
 		"Node a: json: cannot":        "{apiVersion: v1, kind: Node, metadata: {name: a}, spec: 7}",
 		"lists are nested too deeply": "[[[[[[[]]]]]]]",
 	} {

@@ -30,6 +30,10 @@ var (
 
 // decodeEdited also takes times as YAML libraries rewrite them, with a space for the T.
 func decodeEdited[T any](raw []byte, into T) error {
+	const mostEntries = 100_000 // An empty container takes 400 bytes to hold, and 3 to write.
+	if err := limits.CheckLists(raw, mostEntries); err != nil {
+		return fmt.Errorf("%w, which no Kubernetes object has; remove it", err)
+	}
 	err := limits.Unmarshal(raw, into)
 	if errors.As(err, new(*time.ParseError)) {
 		err = limits.Unmarshal(spacedTime.ReplaceAll(raw, []byte(`"${1}T${2}"`)), into)
@@ -48,7 +52,7 @@ func misspelt(typed schema.GroupKind) error {
 		}
 		return -1
 	}, norm.NFKC.String(typed.Kind))
-	for _, k := range append([]*snapshot.Kind{{API: headerType.GroupVersionKind().GroupVersion(), Name: headerType.Kind}}, snapshot.Kinds...) {
+	for _, k := range snapshot.Kinds {
 		if k.API.Group == typed.Group && strings.EqualFold(k.Name, letters) {
 			return fmt.Errorf("kind %.40q must be spelt %s", typed.Kind, k.Name)
 		}

@@ -16,6 +16,7 @@ import (
 // ReadHomes reads what `failback status --homes -o json` printed. The path "-" is standard input.
 func ReadHomes(path string, stdin io.Reader) ([]snapshot.Placement, error) {
 	const mostBytes, remedy = 32 << 20, "; give it the whole output of `failback status --homes -o json`"
+	const mostHomes = 200_000
 	in := stdin
 	if path != "-" {
 		file, err := os.Open(path)
@@ -31,6 +32,9 @@ func ReadHomes(path string, stdin io.Reader) ([]snapshot.Placement, error) {
 	}
 	var status struct {
 		Homes []snapshot.Placement `json:"homes"`
+	}
+	if err == nil {
+		err = limits.CheckLists(text, mostHomes)
 	}
 	if err == nil {
 		err = limits.Unmarshal(text, &status)

@@ -55,13 +55,19 @@ func (r *Reader) Add(in io.Reader) error {
 
 // Snapshot fails if the files lack a kind that the plan needs, and returns a warning for each that it can do without.
 func (r *Reader) Snapshot() (s *snapshot.Snapshot, warnings []string, err error) {
+	if r.unended > 0 {
+		return nil, nil, errNoEnd
+	}
+	if r.seen.Len() == 0 && !r.complete {
+		return nil, nil, errors.New("it lacks objects that a plan could use; if the command that wrote it failed or was cut short, run that again")
+	}
 	if !r.complete {
 		if warnings, err = r.checkKinds(); err != nil {
 			return nil, nil, err
 		}
 	}
 	r.s.Placements = home.Placements(r.s)
-	return r.s, slices.Concat(warnings, r.checkOptionalKinds(), r.checkEdits()), nil
+	return r.s, slices.Concat(warnings, r.checkOptionalKinds(), r.checkScope(), r.checkEdits()), nil
 }
 
 // Read is a Reader for one file.
@@ -88,11 +94,16 @@ type file struct {
 	seen sets.Set[schema.GroupKind]
 	// complete says that `failback snapshot` wrote the file.
 	complete bool
-	doubts   []string
+	// unended counts the headers whose end marker has not been read.
+	unended int
+	doubts  []string
 }
 
 func (f *file) document(text []byte) error {
 	values, jsonErr := jsonValues(bytes.TrimPrefix(bytes.TrimSpace(text), []byte("---")))
+	if errors.Is(jsonErr, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("not valid JSON: %w", errCutShort)
+	}
 	if jsonErr != nil {
 		if len(values) > 0 {
 			return fmt.Errorf("not valid JSON after value %d: %w", len(values), jsonErr)
@@ -119,7 +130,7 @@ func toJSON(text []byte) (json.RawMessage, error) {
 	if secondDocument.Match(text) {
 		return nil, errors.New("it holds another document; separate them by a line with nothing but ---, and end lines with LF or CRLF")
 	}
-	if err := limits.CheckAliases(text); err != nil {
+	if err := limits.CheckYAML(text); err != nil {
 		return nil, err
 	}
 	value, err := yaml.YAMLToJSONStrict(text)
@@ -192,8 +203,8 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 		return errors.New("an object lacks its kind or apiVersion; was the file cut short?")
 	}
 	groupKind := typ.GroupVersionKind().GroupKind()
-	if groupKind == headerType.GroupVersionKind().GroupKind() {
-		return f.header(raw)
+	if groupKind.Group == headerType.GroupVersionKind().Group {
+		return f.marker(raw, typ)
 	}
 	i := slices.IndexFunc(snapshot.Kinds, func(k *snapshot.Kind) bool { return k.GVK().GroupKind() == groupKind })
 	if i < 0 {
@@ -202,6 +213,9 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	k := snapshot.Kinds[i]
 	o := k.New()
 	if err := decodeEdited(raw, o); err != nil {
+		return fmt.Errorf("%s: %w", strings.TrimSpace(typ.Kind+" "+o.GetName()), err)
+	}
+	if err := checkEmbedded(o); err != nil {
 		return fmt.Errorf("%s %s: %w", typ.Kind, o.GetName(), err)
 	}
 	if o.GetName() == "" {
@@ -219,13 +233,26 @@ func (f *file) object(raw json.RawMessage, typ metav1.TypeMeta) error {
 	return checkMemory()
 }
 
+// marker takes an object of failback's own API group.
+func (f *file) marker(raw json.RawMessage, typ metav1.TypeMeta) error {
+	switch {
+	case typ.APIVersion != headerType.APIVersion && typ.APIVersion != versionWithoutEnd:
+		return fmt.Errorf("a newer failback wrote this snapshot (%.40s); upgrade the CLI", typ.APIVersion)
+	case typ.Kind == endType.Kind:
+		f.unended--
+		return nil
+	case typ.Kind != headerType.Kind:
+		return fmt.Errorf("kind %.40q must be spelt %s or %s", typ.Kind, headerType.Kind, endType.Kind)
+	case typ == headerType:
+		f.unended++
+	}
+	return f.header(raw)
+}
+
 func (f *file) header(raw json.RawMessage) error {
 	var h header
 	if err := decodeEdited(raw, &h); err != nil {
 		return fmt.Errorf("the Snapshot header: %w", err)
-	}
-	if h.APIVersion != headerType.APIVersion {
-		return fmt.Errorf("a newer failback wrote this snapshot (%s); upgrade the CLI", h.APIVersion)
 	}
 	f.complete, f.s.TakenAt, f.s.CannotAim, f.s.WebhookDown = true, h.TakenAt, h.CannotAim, h.WebhookDown
 	for _, kind := range h.Kinds {

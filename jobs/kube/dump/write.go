@@ -42,7 +42,7 @@ func headerOf(s *snapshot.Snapshot) header {
 	return h
 }
 
-var headerType = metav1.TypeMeta{APIVersion: "vmfailback.io/v1", Kind: "Snapshot"}
+var headerType = metav1.TypeMeta{APIVersion: "vmfailback.io/v2", Kind: "Snapshot"}
 
 // WriteYAML writes the snapshot as a stream of documents.
 func WriteYAML(out io.Writer, s *snapshot.Snapshot) error {
@@ -51,7 +51,7 @@ func WriteYAML(out io.Writer, s *snapshot.Snapshot) error {
 
 // WriteJSON writes the snapshot as a List, one item to a line.
 func WriteJSON(out io.Writer, s *snapshot.Snapshot) error {
-	return write(out, s, `{"apiVersion":"v1","kind":"List","items":[`+"\n", ",\n", "\n]}\n", func(item []byte) ([]byte, error) { return item, nil })
+	return write(out, s, `{"apiVersion":"v1","kind":"List","items":[`+"\n", ",\n", "\n]}\n", func(item []byte) ([]byte, error) { return text.JSON(item), nil })
 }
 
 // write goes item by item, so that a large cluster is never held as text.
@@ -78,6 +78,10 @@ func write(out io.Writer, s *snapshot.Snapshot, before, between, after string, c
 				return fmt.Errorf("writing %s %s: %w", k.Name, o.GetName(), err)
 			}
 		}
+	}
+	item, err = json.Marshal(endType)
+	if err := emit(between, item, err); err != nil {
+		return err
 	}
 	if _, err := buffered.WriteString(after); err != nil {
 		return err
