@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -144,6 +145,9 @@ func parseCron(text string) (Cron, error) {
 		text = strings.ToLower(text)
 	case len(fields) != 5:
 		return Cron{}, fmt.Errorf("has %d fields, but cron takes five, with no seconds: minute, hour, day, month, weekday", len(fields))
+	default:
+		fields[4] = sundayAsZero(fields[4])
+		text = strings.Join(fields, " ")
 	}
 	schedule, err := cron.ParseStandard(text)
 	if err != nil {
@@ -154,6 +158,46 @@ func parseCron(text string) (Cron, error) {
 		return Cron{}, errors.New("never fires: there is no such date")
 	}
 	return Cron{Text: text, schedule: schedule}, nil
+}
+
+var weekdayRange = regexp.MustCompile(`^(\w+)(?:-(\w+))?(?:/(\d{1,9}))?$`)
+
+// sundayAsZero rewrites a weekday field for the parser, which like a CronJob knows Sunday only as 0. It leaves faults to that parser.
+func sundayAsZero(field string) string {
+	const lateSunday = 7
+	parts := strings.Split(field, ",")
+	for i, part := range parts {
+		m := weekdayRange.FindStringSubmatch(strings.ToLower(part))
+		if m == nil {
+			continue
+		}
+		first, last := cronWeekday(m[1]), cronWeekday(cmp.Or(m[2], m[1]))
+		step, _ := strconv.Atoi(cmp.Or(m[3], "1")) // It has only digits.
+		if first > 0 && m[2] == "sun" {
+			last = lateSunday
+		}
+		valid := min(first, last) >= 0 && max(first, last) <= lateSunday && step > 0
+		if !valid || max(first, last) < lateSunday {
+			continue
+		}
+		if first > last {
+			first = 0
+		}
+		var days []string
+		for n := first; n <= last; n += step {
+			days = append(days, strconv.Itoa(n%lateSunday))
+		}
+		parts[i] = strings.Join(days, ",")
+	}
+	return strings.Join(parts, ",")
+}
+
+// cronWeekday reads a number or a name. It returns -1 for anything else.
+func cronWeekday(text string) int {
+	if n, err := strconv.Atoi(text); err == nil {
+		return n
+	}
+	return weekday(text)
 }
 
 func parseObjectNames(text string) (objects []types.NamespacedName, err error) {
