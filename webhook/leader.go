@@ -15,6 +15,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/objects"
 )
 
 // rememberHomes follows the VMs, and stands for leader, for as long as the setting is on.
@@ -47,7 +48,7 @@ func rememberHomes(ctx context.Context, cl *cluster) error {
 }
 
 const (
-	leaseDuration = 15 * time.Second
+	leaseDuration = objects.LeaseTerm
 	renewDeadline = 10 * time.Second
 	retryPeriod   = 2 * time.Second
 )
@@ -56,9 +57,21 @@ const (
 // Two leaders at once do no harm, since the record is written by compare-and-swap.
 func lead(ctx context.Context, lock resourcelock.Interface, work func(context.Context)) {
 	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
+		Lock: boundedLock{lock}, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: work, OnStoppedLeading: func() {}},
 	})
+}
+
+// boundedLock reads no Lease as lasting longer than one term. The elector would wait out any duration, be it decades.
+// A renewal in the future does no harm: the elector counts from when it saw the Lease change.
+type boundedLock struct{ resourcelock.Interface }
+
+func (l boundedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	held, raw, err := l.Interface.Get(ctx)
+	if err == nil {
+		held.LeaseDurationSeconds = min(held.LeaseDurationSeconds, int(leaseDuration.Seconds()))
+	}
+	return held, raw, err
 }
 
 // awaitSettings waits for good settings that are as wanted. It returns false if ctx ends first.

@@ -90,11 +90,17 @@ func HasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
-// LeaseIsHeld allows for clocks that differ by as much as the Lease's own duration.
+// LeaseTerm is how long a replica of the webhook leads without renewing. A Lease that claims longer is not believed.
+const LeaseTerm = 15 * time.Second
+
+// LeaseIsHeld allows for clocks that differ by as much as the Lease's term.
 func LeaseIsHeld(lease *coordinationv1.Lease, now time.Time) bool {
 	spec := lease.Spec
-	term := time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
-	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && now.Sub(spec.RenewTime.Time) < 2*term
+	if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil || InTheFuture(spec.RenewTime.Time, now) {
+		return false
+	}
+	term := min(time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0))*time.Second, LeaseTerm)
+	return now.Sub(spec.RenewTime.Time) < 2*term
 }
 
 // InTheFuture reports whether a time can only have come from a clock that was wrong. Nothing may wait for such a time.
