@@ -179,8 +179,13 @@ func (n *Node) isFullOfPods() bool {
 // rounded prints bytes in whole MiB: sums of binary and decimal units are otherwise unreadable.
 func rounded(name corev1.ResourceName, q resource.Quantity) string {
 	const mebi = 1 << 20
-	if name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage {
+	inBytes := name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || name == corev1.ResourceStorage ||
+		strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+	switch {
+	case inBytes:
 		return resource.NewQuantity((q.Value()+mebi-1)/mebi*mebi, resource.BinarySI).String()
+	case q.Format == resource.BinarySI: // Only its unit shows that a device's resource is a size.
+		return q.String()
 	}
 	return resource.NewMilliQuantity(q.MilliValue(), resource.DecimalSI).String()
 }
