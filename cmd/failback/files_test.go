@@ -31,6 +31,14 @@ func TestFilesAndFoldersAreReadTogether(t *testing.T) {
 	assert.NotContains(t, out, "db", "a folder within it is read only with -R")
 }
 
+func TestAnEmptyFileBesideOthersGetsAWarning(t *testing.T) {
+	empty := filepath.Join(t.TempDir(), "settings.yaml")
+	require.NoError(t, os.WriteFile(empty, nil, 0o600))
+	code, _, errOut := invoke(t, "failback plan -f - -f "+empty)
+	assert.Zero(t, code)
+	assert.Contains(t, errOut, "warning: there is nothing in "+empty+";")
+}
+
 func TestDataOutputEscapesControlAndFormatCharacters(t *testing.T) {
 	const note = "\u009b2J\u202e"
 	node := fixture.Node("a", fixture.Yesterday)

@@ -26,14 +26,22 @@ func ReadFiles(paths []string, recursive bool, stdin io.Reader) (s *snapshot.Sna
 		files = append(files, found...)
 	}
 	r := NewReader()
+	var empty []string
 	for _, path := range files {
+		before := r.values
 		if err := r.addFile(path, stdin); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", describeFile(path), err)
+		}
+		if r.values == before {
+			empty = append(empty, describeFile(path))
 		}
 	}
 	s, warnings, err = r.Snapshot()
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", describeFile(text.SomeOf(paths)), err)
+	}
+	if len(empty) > 0 {
+		warnings = append(warnings, "there is nothing in "+text.SomeOf(empty)+"; if the command that wrote it failed, run that again")
 	}
 	return s, warnings, nil
 }

@@ -42,8 +42,21 @@ func ReadHomes(path string, stdin io.Reader) ([]snapshot.Placement, error) {
 	if err == nil && len(status.Homes) == 0 {
 		err = errors.New("it lists no homes")
 	}
+	if err == nil {
+		err = checkSources(status.Homes)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w%s", describeFile(path), err, remedy)
 	}
 	return status.Homes, nil
+}
+
+// checkSources keeps a misspelt "affinity" from being restored as a remembered home.
+func checkSources(homes []snapshot.Placement) error {
+	for i, row := range homes {
+		if row.Source != "" && row.Source != snapshot.FromAffinity && row.Source != snapshot.FromMemory {
+			return fmt.Errorf("home %d has the source %.40q, which must be %s or %s", i+1, row.Source, snapshot.FromAffinity, snapshot.FromMemory)
+		}
+	}
+	return nil
 }

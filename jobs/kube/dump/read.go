@@ -96,7 +96,9 @@ type file struct {
 	complete bool
 	// unended counts the headers whose end marker has not been read.
 	unended int
-	doubts  []string
+	// values counts the objects and lists that were read, of any kind.
+	values int
+	doubts []string
 }
 
 func (f *file) document(text []byte) error {
@@ -177,6 +179,7 @@ func (f *file) value(raw json.RawMessage, implied metav1.TypeMeta, depth int) er
 	case json.Unmarshal(raw, &outline) != nil:
 		return fmt.Errorf("%.40s is not a Kubernetes object; give the output of `failback snapshot` or `kubectl get -o yaml`", raw)
 	}
+	f.values++
 	if outline.Kind == "" {
 		outline.TypeMeta = implied
 	}
