@@ -26,7 +26,8 @@ func replace(name string, content []byte, mode fs.FileMode) error {
 	if err != nil {
 		return errors.Join(err, os.Remove(draftOf(name)))
 	}
-	return syncPath(filepath.Dir(name))
+	// Linux's FAT renames to an empty entry, and fills in the size and the first cluster only when the file itself is synced.
+	return errors.Join(syncPath(name), syncPath(filepath.Dir(name)))
 }
 
 func makeFolder(name string) error {
