@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -14,6 +13,7 @@ import (
 	"vmfailback.io/failback/jobs/disk/device"
 	"vmfailback.io/failback/jobs/disk/layout"
 	"vmfailback.io/failback/jobs/disk/size"
+	"vmfailback.io/failback/jobs/disk/text"
 )
 
 // report has the fields of EVE's, and adds the last two.
@@ -97,8 +97,8 @@ func partitionsOf(t layout.Table) []partition {
 }
 
 func printFindings(out io.Writer, found disk.Findings) error {
-	var text strings.Builder
-	text.WriteString("NUMBER\tLABEL\tBEFORE\tAFTER\n")
+	var lines strings.Builder
+	lines.WriteString("NUMBER\tLABEL\tBEFORE\tAFTER\n")
 	place := func(p layout.Partition) string { return size.Format(p.Size) + " at " + size.Format(p.Start) }
 	for _, p := range found.After.Partitions {
 		before, after := "-", place(p)
@@ -108,17 +108,17 @@ func printFindings(out io.Writer, found disk.Findings) error {
 		if before == after {
 			after = "the same"
 		}
-		fmt.Fprintf(&text, "%d\t%s\t%s\t%s\n", p.Number, strings.Trim(strconv.Quote(p.Label), `"`), before, after)
+		fmt.Fprintf(&lines, "%d\t%s\t%s\t%s\n", p.Number, text.Line(p.Label), before, after)
 	}
-	text.WriteString("\n")
+	lines.WriteString("\n")
 	if f := found.Figures; f != nil && found.Class != layout.Proceed && found.Class != layout.Grow {
-		fmt.Fprintf(&text, "%s holds %s. Shrunk, it must keep %s free, and be at most %d%% full.\n", found.Persist.Label, size.Format(f.Used), size.Format(f.Margin), f.MaxFullPercent)
+		fmt.Fprintf(&lines, "%s holds %s. Shrunk, it must keep %s free, and be at most %d%% full.\n", text.Line(found.Persist.Label), size.Format(f.Used), size.Format(f.Margin), f.MaxFullPercent)
 	}
 	for _, warning := range found.Warnings {
-		fmt.Fprintf(&text, "warning: %s\n", warning)
+		fmt.Fprintf(&lines, "warning: %s\n", text.Line(warning))
 	}
-	fmt.Fprintf(&text, "%s: %s\n", found.Class, found.Reason)
+	fmt.Fprintf(&lines, "%s: %s\n", found.Class, text.Line(found.Reason))
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	_, err := io.WriteString(table, text.String())
+	_, err := io.WriteString(table, lines.String())
 	return errors.Join(err, table.Flush())
 }

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 
 	"vmfailback.io/failback/jobs/disk/kernel"
 	"vmfailback.io/failback/jobs/disk/size"
+	"vmfailback.io/failback/jobs/disk/text"
 )
 
 // version is set at link time.
@@ -79,7 +79,8 @@ func run(args []string, out, errOut io.Writer) int {
 		a.flags.PrintDefaults()
 		return 0
 	case isUsage:
-		a.note("%s: %v\nSee `storage-resizer %[1]s --help`.", args[0], err)
+		a.note("%s: %v", args[0], err)
+		a.note("See `storage-resizer %s --help`.", args[0])
 		return exitUsage
 	case errors.Is(err, kernel.ErrRebootNeeded):
 		a.note("%s: %v", args[0], err)
@@ -90,14 +91,16 @@ func run(args []string, out, errOut io.Writer) int {
 }
 
 func printUsage(w io.Writer) {
-	text := "storage-resizer converts an old EVE boot disk in place.\n\nUsage: storage-resizer COMMAND [--help] [FLAGS]\n\n"
+	usage := "storage-resizer converts an old EVE boot disk in place.\n\nUsage: storage-resizer COMMAND [--help] [FLAGS]\n\n"
 	for _, c := range commands {
-		text += fmt.Sprintf("  %-8s %s\n", c.name, c.does)
+		usage += fmt.Sprintf("  %-8s %s\n", c.name, c.does)
 	}
-	_, _ = fmt.Fprintln(w, text+"\nExit codes: 0 success, 1 failed or declined, 2 bad flags, 64 done, but reboot.")
+	_, _ = fmt.Fprintln(w, usage+"\nExit codes: 0 success, 1 failed or declined, 2 bad flags, 64 done, but reboot.")
 }
 
-func (a *app) note(format string, args ...any) { _, _ = fmt.Fprintf(a.errOut, format+"\n", args...) }
+func (a *app) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.errOut, text.Line(fmt.Sprintf(format, args...)))
+}
 
 func (a *app) parse() error {
 	if err := a.flags.Parse(a.args); err != nil {
@@ -114,18 +117,21 @@ func (a *app) sizeFlag(value *int64, name, usage string) {
 	if *value != 0 {
 		usage += " (default " + size.Format(*value) + ")"
 	}
-	a.flags.Func(name, usage, func(text string) (err error) {
-		if text != "auto" {
-			*value, err = size.Parse(text)
+	a.flags.Func(name, usage, func(given string) (err error) {
+		if given != "auto" {
+			*value, err = size.Parse(given)
 		}
 		return err
 	})
 }
 
 func (a *app) printJSON(value any) error {
-	encoder := json.NewEncoder(a.out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	encoded, err := text.JSON(value)
+	if err != nil {
+		return err
+	}
+	_, err = a.out.Write(encoded)
+	return err
 }
 
 func (a *app) version() error {

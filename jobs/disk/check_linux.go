@@ -78,6 +78,7 @@ func (d *Disk) persist() (layout.Persist, error) {
 	}
 	format, superblock, err := ext.Probe(d.section(*data))
 	persist.Format, persist.Size, persist.Used, persist.BlockSize = format, superblock.Size, superblock.Used, superblock.BlockSize
+	persist.FixedBy = superblock.FixedBy
 	return persist, err
 }
 

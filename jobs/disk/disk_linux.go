@@ -9,10 +9,12 @@ import (
 	"strings"
 
 	"vmfailback.io/failback/jobs/disk/device"
+	"vmfailback.io/failback/jobs/disk/journal"
 	"vmfailback.io/failback/jobs/disk/kernel"
 	"vmfailback.io/failback/jobs/disk/layout"
 	"vmfailback.io/failback/jobs/disk/size"
 	"vmfailback.io/failback/jobs/disk/table"
+	"vmfailback.io/failback/jobs/disk/text"
 )
 
 // Options are those of all commands that open a disk.
@@ -52,7 +54,9 @@ func Open(dev device.Device, view kernel.Disk, options Options) (*Disk, error) {
 	return &Disk{options, dev, view, t}, err
 }
 
-func (d *Disk) say(format string, args ...any) { _, _ = fmt.Fprintf(d.Progress, format+"\n", args...) }
+func (d *Disk) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(d.Progress, text.Line(fmt.Sprintf(format, args...)))
+}
 
 // meter returns a function that counts bytes, and reports each tenth of the total.
 func (d *Disk) meter(total int64) func(bytes int) {
@@ -68,6 +72,15 @@ func (d *Disk) meter(total int64) func(bytes int) {
 
 func (d *Disk) section(p layout.Partition) *device.Section {
 	return device.NewSection(d.device, p.Extent)
+}
+
+// withTail is the data partition and, if it is the last, the free space up to the journal there. The undo log may use both.
+func (d *Disk) withTail(data layout.Partition) layout.Extent {
+	if data.End() != d.table.Tail().Start {
+		return data.Extent
+	}
+	end := max(data.End(), journal.InTail(d.table.Table).Extent().Start)
+	return layout.Extent{Start: data.Start, Size: end - data.Start}
 }
 
 // Adopt has the kernel use the table. It returns kernel.ErrRebootNeeded if the disk is too busy for that.

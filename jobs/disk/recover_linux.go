@@ -179,7 +179,7 @@ func (d *Disk) rehearseRollBack(data ext.Filesystem, record journal.Record) erro
 	if err != nil {
 		return err
 	}
-	preview, err := record.Log.Preview(data.Section())
+	preview, err := record.Log.Preview(device.NewSection(d.device, d.withTail(data.Partition)))
 	if err != nil {
 		return err
 	}
@@ -196,7 +196,7 @@ func (d *Disk) rehearseRollBack(data ext.Filesystem, record journal.Record) erro
 
 func (d *Disk) rollBack(data ext.Filesystem, record journal.Record) error {
 	d.say("Rolling back the unfinished shrink of %s", d.PersistLabel)
-	if err := record.Log.RollBack(data.Section()); err != nil {
+	if err := record.Log.RollBack(device.NewSection(d.device, d.withTail(data.Partition))); err != nil {
 		return fmt.Errorf("the rollback failed; do not mount %s, and run `recover`: %w", d.PersistLabel, err)
 	}
 	if err := d.device.Sync(device.RolledBack); err != nil {

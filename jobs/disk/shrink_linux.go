@@ -18,6 +18,8 @@ type shrink struct {
 	ext.Filesystem
 	superblock ext.Superblock
 	after      layout.Partition
+	// reach is the partition, and the free space after it.
+	reach layout.Extent
 	// mostUsed is how much the filesystem may hold.
 	mostUsed int64
 	// guard is nil if the filesystem is small enough already. toMove is how much of it lies beyond the cut.
@@ -40,7 +42,7 @@ func (d *Disk) shrinkTo(target, mostUsed int64) error {
 		d.say("%s is small enough: %s", d.PersistLabel, size.Format(s.Partition.Size))
 		return d.Recover()
 	}
-	release, err := d.kernel.Claim(s.Partition.Extent)
+	release, err := d.kernel.Claim(s.reach)
 	if err != nil {
 		return err
 	}
@@ -77,7 +79,7 @@ func (d *Disk) newShrink(target, mostUsed int64) (*shrink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shrink{Filesystem: ext.Filesystem{Disk: d.device, Partition: *data}, superblock: superblock, mostUsed: mostUsed}
+	s := &shrink{Filesystem: ext.Filesystem{Disk: d.device, Partition: *data}, superblock: superblock, reach: d.withTail(*data), mostUsed: mostUsed}
 	if s.after, err = d.table.PlanShrink(*data, target); err != nil || s.after == *data {
 		return s, err
 	}
@@ -89,12 +91,16 @@ func (d *Disk) newShrink(target, mostUsed int64) (*shrink, error) {
 		return nil, fmt.Errorf("%s is %s, and only ext can be shrunk; use a larger disk", data.Label, format)
 	case superblock.Size > data.Size:
 		return nil, fmt.Errorf("the filesystem of %s is larger than its partition; enlarge that with gdisk", data.Label)
-	case superblock.StableInodes:
-		return nil, fmt.Errorf("%s has the feature stable_inodes, so it cannot be shrunk; use a larger disk", data.Label)
+	case superblock.FixedBy != "":
+		return nil, fmt.Errorf("%s has the feature %s, with which it cannot be shrunk; use a larger disk, or reinstall", data.Label, superblock.FixedBy)
 	case !journal.IsFreeFor(sector):
 		return nil, fmt.Errorf("bytes 512 to 1023 of %s are not zero, and the journal goes there; if nothing boots from them, zero them", data.Label)
 	}
-	return s, errors.Join(d.table.CheckNoUpdate(), ext.CheckTools())
+	err = errors.Join(d.table.CheckNoUpdate(), ext.CheckTools())
+	if err != nil || superblock.Size <= s.after.Size {
+		return s, err
+	}
+	return s, s.CheckOrphanFile(superblock, s.after.Size)
 }
 
 var errUnsound = errors.New("repair it with e2fsck, or give --fix-errors")
@@ -130,12 +136,16 @@ func (s *shrink) prepare() error {
 	if used > s.mostUsed {
 		return fmt.Errorf("%s is too full: it holds %s, and may hold %s once shrunk; delete some files", label, size.Format(used), size.Format(s.mostUsed))
 	}
-	// A guess: the bitmaps and the copies of the superblock, and about a block of inodes or names for each 4 MiB that moves.
 	s.toMove = s.superblock.Size - s.after.Size - logRoom
+	// A small cut may have no room of its own.
+	beyond := layout.Extent{Start: s.superblock.Size, Size: (s.reach.Size - s.superblock.Size) / blockSize * blockSize}
+	free = append(free, beyond)
+	logRoom += beyond.Size
+	// A guess: the bitmaps and the copies of the superblock, and about a block of inodes or names for each 4 MiB that moves.
 	if logRoom < 64*blockSize+s.toMove/1024 {
 		return undo.ErrFull
 	}
-	s.guard, err = undo.NewGuard(s.Disk, s.Partition.Extent, blockSize, free, size.RoundUp(s.after.Size, blockSize))
+	s.guard, err = undo.NewGuard(s.Disk, s.reach, blockSize, free, size.RoundUp(s.after.Size, blockSize))
 	return err
 }
 

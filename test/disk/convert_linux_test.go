@@ -107,7 +107,7 @@ func TestTheFourClassesAtEVEsRealSizes(t *testing.T) {
 	})
 	t.Run("insufficient", func(t *testing.T) {
 		t.Parallel()
-		oldEVE(26*gib, 0).unrecorded(t).declines("P3 is too small to give that up")
+		oldEVE(26*gib, 0).unrecorded(t).declines("P3 is too small to give up 24 GiB")
 	})
 }
 

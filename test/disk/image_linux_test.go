@@ -42,8 +42,10 @@ type recipe struct {
 	// written files of fileSize go into it, and the first few are deleted, so that the rest lie near its end.
 	written, deleted int
 	fileSize         int64
-	sector           int64
-	randomGUIDs      bool
+	// filler is the size of one more file, which is written before any is deleted, for as long as there is room.
+	filler      int64
+	sector      int64
+	randomGUIDs bool
 	// numberOffset is 10 on some ARM boards.
 	numberOffset int
 	// want is what to convert it to.
@@ -262,6 +264,11 @@ func (im *image) makeExt(p layout.Partition) {
 	dir := im.tb.TempDir()
 	tree{"certs/ecdh.key.pem": noise(9, 300), "checkpoint/lastconfig": noise(10, 20_000)}.writeTo(im.tb, dir)
 	var script strings.Builder
+	if im.filler > 0 {
+		outside := im.tb.TempDir()
+		tree{"filler": noise(11, im.filler)}.writeTo(im.tb, outside)
+		script.WriteString("write " + outside + "/filler filler\n")
+	}
 	for i := range im.written {
 		name := fmt.Sprintf("volumes/%03d/%05d", i/50, i)
 		content := noise(100+i, im.fileSize+int64(i%1000))

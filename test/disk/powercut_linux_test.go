@@ -92,7 +92,7 @@ func TestPowerCuts(t *testing.T) {
 	for name, c := range map[string]struct {
 		recipe
 		eighths int
-	}{"fragile": {fragile(), 5}, "default geometry": {usual, 2}, "grow only": {growOnly, 1}} {
+	}{"fragile": {fragile(), 4}, "default geometry": {usual, 2}, "the log after P3": {nearlyEnough(), 1}, "grow only": {growOnly, 1}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			im := c.make(t)

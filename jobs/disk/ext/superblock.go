@@ -32,10 +32,15 @@ type Superblock struct {
 	Size, Used, BlockSize int64
 	// Unclean says that it is mounted, or that it was when the power went.
 	Unclean bool
-	// StableInodes forbids a shrink, which renumbers them.
-	StableInodes bool
-	Visits       Visits
-	ID           ID
+	// FixedBy names a feature that rules out a shrink.
+	FixedBy string
+	Visits  Visits
+	ID      ID
+
+	firstBlock, blocksPerGroup, inodesPerGroup int64
+	// orphanInode is 0 if there is no orphan file.
+	orphanInode  int64
+	hasChecksums bool
 }
 
 // Probe says what a partition holds. It ignores the superblock's checksum, which a power cut can tear.
@@ -58,12 +63,26 @@ func Probe(partition io.ReaderAt) (layout.Format, Superblock, error) {
 		blocks, free = blocks|int64(uint8(word(0x150)))<<32, free|int64(uint8(word(0x158)))<<32
 	}
 	blockSize := size.KiB << word(0x18)
-	return layout.Ext, Superblock{
+	s := Superblock{
 		Size: blocks * blockSize, Used: (blocks - free) * blockSize, BlockSize: blockSize, Unclean: features&needsRecovery != 0,
-		StableInodes: word(0x5c)&0x800 != 0,
-		Visits:       Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
-		ID:           ID{UUID: [16]byte(raw[0x68:]), CreatedAt: word(0x108)},
-	}, nil
+		Visits: Visits{MountedAt: word(0x2c), CheckedAt: word(0x40), Mounts: uint16(word(0x34))},
+		ID:     ID{UUID: [16]byte(raw[0x68:]), CreatedAt: word(0x108)},
+
+		firstBlock: int64(word(0x14)), blocksPerGroup: max(int64(word(0x20)), 1), inodesPerGroup: int64(word(0x28)),
+	}
+	const stableInodes, orphanFile, bigalloc, metadataChecksums = 0x800, 0x1000, 0x200, 0x400
+	compatible, readOnlyCompatible := word(0x5c), word(0x64)
+	s.hasChecksums = readOnlyCompatible&metadataChecksums != 0
+	if compatible&orphanFile != 0 {
+		s.orphanInode = int64(word(0x280))
+	}
+	switch {
+	case compatible&stableInodes != 0: // A shrink renumbers them.
+		s.FixedBy = "stable_inodes"
+	case readOnlyCompatible&bigalloc != 0: // resize2fs refuses it unless it is forced, as it is here.
+		s.FixedBy = "bigalloc"
+	}
+	return layout.Ext, s, nil
 }
 
 func hasUberblock(ring []byte) bool {

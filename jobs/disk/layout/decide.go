@@ -36,6 +36,8 @@ type Persist struct {
 	OtherDisk             string
 	Format                Format
 	Size, Used, BlockSize int64
+	// FixedBy names a feature of it that rules out a shrink.
+	FixedBy string
 }
 
 // Policy is what the operator asks for.
@@ -49,6 +51,7 @@ type Policy struct {
 }
 
 // ShrinkFigures are the sums behind a shrink, under EVE's names.
+// Needed is what the partition gives up: EVE takes it from the partition's size to get the target of `backup`.
 type ShrinkFigures struct {
 	OK             bool  `json:"ok"`
 	Total          int64 `json:"totalBytes"`
@@ -80,7 +83,7 @@ func Decide(t Table, persist Persist, policy Policy) Plan {
 	p := Plan{Need: cmp.Or(policy.Need, t.Need(policy.Sizes)), Before: t, After: t, Unshrinkable: t.unshrinkable(persist)}
 	data := t.Labelled(persist.Label)
 	if p.Unshrinkable == "" {
-		p.Figures = figuresOf(*data, persist, p.Need, policy)
+		p.Figures = figuresOf(*data, persist, max(p.Need-t.Tail().Size, 0), policy)
 	}
 	short := fmt.Sprintf("the new partitions need %s, and %s is free", size.Format(p.Need), size.Format(t.Tail().Size))
 	switch {
@@ -126,6 +129,8 @@ func (t Table) unshrinkable(persist Persist) string {
 		return "there is no " + persist.Label + " partition to shrink"
 	case persist.Format != Ext:
 		return persist.Label + " holds no ext filesystem"
+	case persist.FixedBy != "":
+		return persist.Label + " has the feature " + persist.FixedBy + ", with which it cannot be shrunk"
 	case data.End() != t.Tail().Start:
 		return persist.Label + " is not the last partition on the disk"
 	}
@@ -152,7 +157,7 @@ func (f *ShrinkFigures) MostUsed() int64 {
 
 func (f *ShrinkFigures) shortfall(label string) string {
 	if f.MostUsed() <= 0 {
-		return label + " is too small to give that up; use a larger disk"
+		return fmt.Sprintf("%s is too small to give up %s; use a larger disk", label, size.Format(f.Needed))
 	}
 	return fmt.Sprintf("%s is too full: it holds %s, and may hold %s once shrunk; delete %s from it",
 		label, size.Format(f.Used), size.Format(f.MostUsed()), size.Format(f.Used-f.MostUsed()))

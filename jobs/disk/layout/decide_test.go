@@ -42,6 +42,9 @@ func TestTheClassesChangeExactlyAtEVEsLimits(t *testing.T) {
 	}{
 		"just enough is free":    {oldDisk(gib, 24*gib), holding(0, gib), Grow},
 		"a sector too little":    {oldDisk(gib, 24*gib-512), holding(0, gib), Insufficient},
+		"P3 gives the sector":    {oldDisk(3*gib, 24*gib-512), holding(0, 3*gib), Shrink},
+		"the free space counts":  {oldDisk(large, 23*gib), holding(99*gib*9/10, large), Shrink},
+		"but only once":          {oldDisk(large, 23*gib), holding(99*gib*9/10+1, large), Insufficient},
 		"the margin just holds":  {oldDisk(small, 0), holding(small-24*gib-marginOfSmall, small), Shrink},
 		"the margin is missed":   {oldDisk(small, 0), holding(small-24*gib-marginOfSmall+1, small), Insufficient},
 		"it ends 90% full":       {oldDisk(large, 0), holding(76*gib*9/10, large), Shrink},
@@ -76,6 +79,10 @@ func TestEveryPlanIsSoundAndFinal(t *testing.T) {
 		require.NoError(t, plan.After.Validate())
 		require.Equal(t, plan.After.Find(ESP).Extent, plan.After.MBR[0].Extent)
 		require.Equal(t, Proceed, Decide(plan.After, persist, eve).Class)
+		if plan.Class == Shrink {
+			require.Less(t, plan.After.Tail().Size, mib, "P3 gives up no more than it must")
+			require.Equal(t, data-plan.Figures.Needed, plan.Figures.Target)
+		}
 		for _, build := range plan.Builds {
 			require.GreaterOrEqual(t, build.To.Start, plan.After.Labelled(PersistLabel).End(), "nothing that is in use is built on")
 			if plan.Class == Shrink || tail >= 24*gib+mib {

@@ -1,4 +1,4 @@
-// Package undo keeps the old content of every block that a shrink overwrites, in free blocks of the part that is cut off.
+// Package undo keeps the old content of every block that a shrink overwrites, in free space beyond the cut.
 package undo
 
 import (
