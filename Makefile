@@ -23,7 +23,7 @@ upstream = $(shell go list -m -f '{{.Version}}' sigs.k8s.io/descheduler)
 ldflags = -s -w -X main.version=$(VERSION) -X sigs.k8s.io/descheduler/pkg/version.version=$(upstream)
 lab = go run ./test/lab/cmd/lab
 
-.PHONY: help build lint test e2e unit tools race soak fuzz bench bench-disk demo lab-up lab-down image deploy accept dist clean
+.PHONY: help build lint test e2e unit tools race soak fuzz bench bench-disk disk-vm demo lab-up lab-down image deploy accept dist clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -65,6 +65,9 @@ bench: ## Measure failback beside its peers; ROWS=a,b picks rows, and BESIDE=DIR
 
 bench-disk: ## Time the disk tool's shrink beside plain resize2fs
 	go test -run '^$$' -bench . -benchtime 3x -timeout=0 ./test/disk/...
+
+disk-vm: ## Run the disk tool on a block device, in a Debian guest that QEMU emulates
+	go test -count=1 -timeout=45m -v -tags diskvm -run '^TestOnABlockDevice$$' ./test/disk
 
 demo: ## Watch plain VMs come home after a patch round and a power cut, in the lab
 	@$(lab) demo

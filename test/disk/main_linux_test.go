@@ -43,14 +43,19 @@ var packages = map[string][]string{
 	"sgdisk": {"gdisk", "libpopt0"}, "mkfs.fat": {"dosfstools"}, "mcopy": {"mtools"}, "debugfs": {"e2fsprogs", "libss2"},
 }
 
-// provideTools unpacks what is missing into the cache. That needs no privileges, and installs nothing.
-func provideTools() error {
+// inCache returns a folder's path in the lab's cache.
+func inCache(name string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return err
+		return "", err
 	}
-	root := filepath.Join(cmp.Or(os.Getenv("FAILBACK_LAB_CACHE"), filepath.Join(cache, "failback-lab")), "disk-tools")
-	if root, err = filepath.Abs(root); err != nil {
+	return filepath.Abs(filepath.Join(cmp.Or(os.Getenv("FAILBACK_LAB_CACHE"), filepath.Join(cache, "failback-lab")), name))
+}
+
+// provideTools unpacks what is missing into the cache. That needs no privileges, and installs nothing.
+func provideTools() error {
+	root, err := inCache("disk-tools")
+	if err != nil {
 		return err
 	}
 	err = errors.Join(os.Setenv("MTOOLS_SKIP_CHECK", "1"), os.Setenv("LC_ALL", "C.UTF-8"),

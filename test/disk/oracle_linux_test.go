@@ -117,13 +117,16 @@ func extracted(copyOut func(dir string) error) (digests, error) {
 	return digestsIn(dir)
 }
 
+var folderDigest = sha256.Sum256([]byte("a folder"))
+
 func digestsIn(dir string) (digests, error) {
 	found := digests{}
 	return found, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		content := []byte("a folder")
-		if err == nil && entry.Type().IsRegular() {
-			content, err = os.ReadFile(filepath.Join(dir, name))
+		if err != nil || !entry.Type().IsRegular() {
+			found[name] = folderDigest
+			return err
 		}
+		content, err := os.ReadFile(filepath.Join(dir, name))
 		found[name] = sha256.Sum256(content)
 		return err
 	})
