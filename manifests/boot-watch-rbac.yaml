@@ -62,6 +62,8 @@ metadata:
   name: failback-boot-watch
   namespace: failback-system
 rules:
+# To end a pause whose time is up.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config], verbs: [update]}
 # RBAC cannot limit a create to a name.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config], verbs: [get, watch]}

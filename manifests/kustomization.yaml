@@ -18,3 +18,4 @@ resources:
 - descheduler-clusterrole.yaml
 - descheduler-rbac.yaml
 - viewer-rbac.yaml
+- operator-rbac.yaml

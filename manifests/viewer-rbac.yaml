@@ -9,6 +9,7 @@ rules:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [failback-config, failback-state, failback-homes, failback-absences], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], resourceNames: [failback-descheduler], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [failback-webhook], verbs: [get]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [failback-webhook], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 
 	"vmfailback.io/failback/jobs/decide/plan"
+	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/state"
 )
 
@@ -17,6 +18,8 @@ var (
 	vmsAway        = prometheus.NewDesc("failback_vms_away", "VMs that are away from home, as of the last plan.", []string{"reason"}, nil)
 	vmsAwayIn      = prometheus.NewDesc("failback_vms_away_by_namespace", "The same, by the VMs' namespace.", []string{"vm_namespace"}, nil)
 	vmsDue         = prometheus.NewDesc("failback_vms_due", "VMs that will be home soon with nobody acting, or 0 if boot-watch has not said lately.", nil, nil)
+	vmsDown        = prometheus.NewDesc("failback_vms_down_with_home", "VMs on a dead node that nobody has fenced.", nil, nil)
+	modeIs         = prometheus.NewDesc("failback_mode", "1 for the present mode, and 0 for the others.", []string{"mode"}, nil)
 	movesTotal     = prometheus.NewDesc("failback_moves_total", "Moves that have ended.", []string{"method", "result"}, nil)
 	toHome         = prometheus.NewDesc("failback_return_to_home_seconds", "Time from a node's return to a VM's arrival.", nil, nil)
 	returnsPending = prometheus.NewDesc("failback_returns_owed", "Nodes whose return is pending.", nil, nil)
@@ -69,6 +72,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	truth := map[bool]float64{true: 1}
 	gauge(settingsValid, truth[!m.cluster.settingsBad.Load()])
+	if settings := m.cluster.settings.Load(); settings != nil {
+		for _, mode := range []config.Mode{config.Active, config.Report, config.Paused} {
+			gauge(modeIs, truth[settings.Mode == mode], string(mode))
+		}
+	}
 	placements := m.cluster.placements.Load()
 	gauge(homesValid, truth[placements == nil || placements.record.Load().headings != nil])
 
@@ -80,6 +88,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	timestamp(lastSuccess, st.SucceededAt)
 	gauge(vmsDue, float64(st.Counts.Due.At(time.Now())))
+	gauge(vmsDown, float64(st.Stranded))
 	gauge(returnsPending, float64(st.Pending))
 	gauge(restartsHalted, float64(st.Down))
 	gauge(jobFailing, float64(st.JobFailures))

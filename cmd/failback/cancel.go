@@ -23,7 +23,7 @@ func (a *app) cancel() *cobra.Command {
 		Long:    "End the present run, and cancel its migrations. That counts as no failure. A restart that has begun is seen to its end.",
 		Example: "  failback pause && failback cancel",
 		Args:    cobra.NoArgs,
-		RunE:    a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error { return a.runCancel(cmd.Context(), c) }),
+		RunE:    a.acting(func(cmd *cobra.Command, c *kube.Client, _ []string) error { return a.runCancel(cmd.Context(), c) }),
 	}
 }
 

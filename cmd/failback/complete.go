@@ -10,7 +10,7 @@ import (
 )
 
 func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	c, err := a.connect()
+	c, err := a.connect(cmd.Context())
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
@@ -22,7 +22,7 @@ func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) ([]string,
 }
 
 func (a *app) completeVMs(cmd *cobra.Command, _ []string, _ string) (vms []string, _ cobra.ShellCompDirective) {
-	c, err := a.connect()
+	c, err := a.connect(cmd.Context())
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}

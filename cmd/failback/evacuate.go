@@ -23,27 +23,31 @@ import (
 func (a *app) evacuate() *cobra.Command {
 	var request state.Request
 	var follow bool
+	var format output
 	cmd := &cobra.Command{
 		Use:               "evacuate NODE",
 		Short:             "Empty a cordoned node by aimed migrations, so that all its VMs find room",
 		Example:           "  kubectl cordon node-a && failback evacuate node-a --wait",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeNodes,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 			request.Evacuate = strings.TrimPrefix(args[0], "node/")
-			return a.runEvacuate(cmd.Context(), c, request, follow)
+			out := a.reserveOutput(format)
+			result, err := a.runEvacuate(cmd.Context(), c, request, follow)
+			return conclude(out, format, result, err)
 		}),
 	}
 	cmd.Flags().BoolVar(&follow, "wait", false, "Show each VM's progress, and exit 1 if any is left on the node")
 	cmd.Flags().BoolVar(&request.AllowRestart, "allow-restart", false, "Consent, for this run, to restart the VMs that cannot migrate")
 	cmd.Flags().BoolVar(&request.AllowDataLoss, "allow-data-loss", false, "Consent, for this run, that a restart loses what they wrote to local disks")
+	format.addTo(cmd)
 	return cmd
 }
 
-func (a *app) runEvacuate(ctx context.Context, c *kube.Client, request state.Request, follow bool) error {
+func (a *app) runEvacuate(ctx context.Context, c *kube.Client, request state.Request, follow bool) (result ran, err error) {
 	s, p, err := planEvacuation(ctx, c, request)
 	if err != nil {
-		return err
+		return result, err
 	}
 	if s.Settings.Mode == config.Report {
 		a.note("warning: mode is report, so no VM will move")
@@ -54,16 +58,18 @@ func (a *app) runEvacuate(ctx context.Context, c *kube.Client, request state.Req
 	if hasWork {
 		job, err := a.startOrJoin(ctx, c, request, follow)
 		if err != nil {
-			return err
+			return result, err
 		}
 		if follow {
-			runErr = a.follow(ctx, c, job)
+			result.Run, runErr = a.follow(ctx, c, job)
 		}
 	}
-	if follow {
-		return a.endEvacuation(ctx, c, request, runErr)
+	if !follow {
+		result.Left = slices.DeleteFunc(p.Skips, isLeaving)
+		return result, a.showLeft(s, request.Evacuate, result.Left, !hasWork)
 	}
-	return a.showLeft(s, request.Evacuate, slices.DeleteFunc(p.Skips, isLeaving), !hasWork)
+	result.Left, err = a.endEvacuation(ctx, c, request, runErr)
+	return result, err
 }
 
 func planEvacuation(ctx context.Context, c *kube.Client, request state.Request) (*snapshot.Snapshot, plan.Plan, error) {
@@ -87,24 +93,22 @@ func planEvacuation(ctx context.Context, c *kube.Client, request state.Request) 
 }
 
 // endEvacuation goes by what is on the node now: a move that failed may have been made good since.
-func (a *app) endEvacuation(ctx context.Context, c *kube.Client, request state.Request, runErr error) error {
+func (a *app) endEvacuation(ctx context.Context, c *kube.Client, request state.Request, runErr error) ([]plan.Skip, error) {
 	s, p, err := planEvacuation(ctx, c, request)
 	if err != nil {
-		return cmp.Or(runErr, err)
+		return nil, cmp.Or(runErr, err)
 	}
-	left := report.LeftBehind(p)
-	if err := a.showLeft(s, request.Evacuate, left, true); err != nil {
-		return err
-	}
+	left := report.LeftBehind(s, p)
+	err = a.showLeft(s, request.Evacuate, left, true)
 	for _, guest := range recovery.StillDown(s) {
 		if guest.Move.Purpose == state.ForEvacuation && guest.Move.From == request.Evacuate {
-			return errors.New(guest.String())
+			return left, errors.New(guest.String())
 		}
 	}
-	if len(left) == 0 {
-		return nil
+	if err != nil || len(left) == 0 {
+		return left, err
 	}
-	return cmp.Or(runErr, fmt.Errorf("VMs left on %s: %d", request.Evacuate, len(left)))
+	return left, cmp.Or(runErr, fmt.Errorf("VMs left on %s: %d", request.Evacuate, len(left)))
 }
 
 func (a *app) showLeft(s *snapshot.Snapshot, node string, left []plan.Skip, over bool) error {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -45,8 +47,29 @@ func (a *app) watchJob(ctx context.Context, c *kube.Client, job *batchv1.Job) (*
 	})
 }
 
-func (a *app) follow(ctx context.Context, c *kube.Client, job *batchv1.Job) error {
+// ran is the data of `run` and `evacuate`.
+type ran struct {
+	// Run is zero if no Job was followed, or it left no record.
+	Run state.Run `json:"run,omitzero"`
+	// Left holds the VMs that the command was about, and that are not where they should be.
+	Left  []plan.Skip `json:"left"`
+	Error string      `json:"error,omitempty"`
+}
+
+// conclude prints that data, if it was asked for, and returns the command's error.
+func conclude(out io.Writer, format output, result ran, err error) error {
+	result.Left, result.Error = listOf(result.Left), text.OneLine(err)
+	return cmp.Or(err, render(out, format, result, func(*table) {}))
+}
+
+// follow returns the record of a Job's run, once that has ended.
+func (a *app) follow(ctx context.Context, c *kube.Client, job *batchv1.Job) (state.Run, error) {
 	p, err := a.watchJob(ctx, c, job)
+	return p.run, a.sumUp(p, err)
+}
+
+func (a *app) sumUp(p *progress, err error) error {
+	job := p.job
 	logs := fmt.Sprintf("`kubectl -n %s logs job/%s`", job.Namespace, job.Name)
 	switch run := p.run; {
 	case err != nil:

@@ -28,7 +28,7 @@ func (a *app) forget() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 			return a.runForget(cmd.Context(), c, args, allNamespaces)
 		}),
 	}

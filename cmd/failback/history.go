@@ -81,7 +81,7 @@ func (h history) drawRuns(t *table, job snapshot.Job) {
 func purposeOf(run state.Run) string {
 	switch {
 	case run.Trigger == state.TriggerManual:
-		return run.Request.Command()
+		return run.Request.Command() + byWhom(run.By)
 	case run.Trigger == state.TriggerPolicy:
 		return "a strategy of policy.yaml"
 	case run.Trigger == state.TriggerFollowUp:
@@ -90,6 +90,13 @@ func purposeOf(run state.Run) string {
 		return "the return of " + text.SomeOf(run.Returned)
 	}
 	return "a return"
+}
+
+func byWhom(user string) string {
+	if user == "" {
+		return ""
+	}
+	return ", by " + user
 }
 
 func resultOf(run state.Run, jobIsActive bool) string {

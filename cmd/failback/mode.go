@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -11,25 +13,40 @@ import (
 	"vmfailback.io/failback/jobs/kube/gather"
 	"vmfailback.io/failback/jobs/kube/store"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/state"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
 func (a *app) pause() *cobra.Command {
-	return &cobra.Command{
-		Use: "pause", Short: "Start no more moves; nodes that come back are noted for later", Example: "  failback pause", Args: cobra.NoArgs,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
-			if err := editSettings(cmd.Context(), c, config.StartPause); err != nil {
+	var length time.Duration
+	var reason string
+	cmd := &cobra.Command{
+		Use: "pause", Short: "Start no more moves; nodes that come back are noted for later", Args: cobra.NoArgs,
+		Example: "  failback pause\n  failback pause --for 4h --reason 'storage upgrade'",
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+			if cmd.Flags().Changed("for") && length <= 0 {
+				return badInput(errors.New("--for takes a time above zero, such as 4h; leave it out to pause until `failback resume`"))
+			}
+			pause, end := config.Pause{By: a.user(cmd.Context(), c), At: state.Stamp(time.Now()), Reason: text.Plain(reason)}, ""
+			if length > 0 {
+				pause.Until = pause.At.Add(length)
+				end = " until " + text.Time(pause.Until)
+			}
+			if err := editSettings(cmd.Context(), c, func(cm *corev1.ConfigMap) { config.StartPause(cm, pause) }); err != nil {
 				return err
 			}
-			return a.say("Paused. Moves in flight will finish, and no other starts.")
+			return a.say("Paused" + end + ". Moves in flight will finish, and no other starts.")
 		}),
 	}
+	cmd.Flags().DurationVar(&length, "for", 0, "End the pause after this long, such as 4h")
+	cmd.Flags().StringVar(&reason, "reason", "", "Why, for failback status to show")
+	return cmd
 }
 
 func (a *app) resume() *cobra.Command {
 	return &cobra.Command{
 		Use: "resume", Short: "End a pause, and allow restarts again if they are halted", Example: "  failback resume", Args: cobra.NoArgs,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
 			var mode config.Mode
 			if err := editSettings(cmd.Context(), c, func(cm *corev1.ConfigMap) { mode = config.EndPause(cm) }); err != nil {
 				return err

@@ -81,7 +81,7 @@ func TestWhatTheCommandsPrint(t *testing.T) {
 	var watched, waited strings.Builder
 	newScreen(&watched).show(statusLines(report.StatusOf(s, s.TakenAt), s))
 	assertGolden(t, "status-watch.txt", watched.String())
-	assert.Error(t, (&app{out: &waited}).endWait(s, report.OutlookOf(s, "a", s.TakenAt, s.TakenAt), waitFlags{timeout: time.Hour}))
+	assert.Error(t, (&app{out: &waited}).endWait(s, report.OutlookOf(s, report.Awaited{Node: "a"}, s.TakenAt, s.TakenAt), waitFlags{timeout: time.Hour}))
 	assertGolden(t, "wait.txt", waited.String())
 }
 

@@ -100,7 +100,7 @@ func (a *app) loadForPlan(ctx context.Context, f planFlags, args []string) (*sna
 	if len(f.files) > 0 {
 		return a.readFiles(f)
 	}
-	c, err := a.connect()
+	c, err := a.connect(ctx)
 	if err != nil {
 		return nil, err
 	}

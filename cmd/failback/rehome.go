@@ -37,7 +37,7 @@ func (a *app) rehome() *cobra.Command {
 		Annotations:       map[string]string{takesNamespace: ""},
 		ValidArgsFunction: a.completeVMs,
 		Args:              func(_ *cobra.Command, args []string) error { return f.validate(args) },
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 			return a.runRehome(cmd.Context(), c, f, args)
 		}),
 	}
@@ -113,6 +113,7 @@ func lookAtHomes(ctx context.Context, c *kube.Client) (*snapshot.Snapshot, error
 // setHomes changes all in one write, or none.
 func (a *app) setHomes(ctx context.Context, c *kube.Client, s *snapshot.Snapshot, orders home.Orders, dryRun bool) error {
 	var changed []home.Order
+	orders.By = a.user(ctx, c)
 	err := store.UpdateHomes(ctx, c, func(record *homes.Record) bool {
 		changed = orders.Apply(record, s.TakenAt)
 		return len(changed) > 0 && !dryRun

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -69,7 +70,7 @@ Exit codes: 0 success, 1 failure, 2 bad flags or input, 3 the install has a prob
 		},
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.namespace, "failback-namespace", names.Namespace(), "Namespace that failback is installed in (or $"+names.EnvNamespace+")")
+	flags.StringVar(&a.namespace, "failback-namespace", "", "Namespace that failback is installed in (default: $"+names.EnvNamespace+", or where its webhook is)")
 	flags.StringVar(&a.kubeconfig, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file")
 	connection := clientcmd.RecommendedConfigOverrideFlags("")
 	connection.ClusterOverrideFlags.APIServer.ShortName = "s"
@@ -94,7 +95,7 @@ func (a *app) clientConfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &a.overrides)
 }
 
-func (a *app) connect() (*kube.Client, error) {
+func (a *app) connect(ctx context.Context) (*kube.Client, error) {
 	config, err := a.clientConfig().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		err = errors.New("no cluster is configured; set KUBECONFIG or give --kubeconfig")
@@ -105,13 +106,13 @@ func (a *app) connect() (*kube.Client, error) {
 	config.QPS, config.Burst, config.UserAgent = 50, 200, "failback/"+version
 	config.DisableCompression = config.DisableCompression || a.inPod
 	ctrllog.SetLogger(klog.Background())
-	return kube.New(config, a.namespace)
+	return kube.NewForInstall(ctx, config, a.namespace)
 }
 
 // connected adapts a command that needs the cluster.
 func (a *app) connected(run func(cmd *cobra.Command, c *kube.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		c, err := a.connect()
+		c, err := a.connect(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,52 +20,63 @@ import (
 func (a *app) run() *cobra.Command {
 	var f requestFlags
 	var follow bool
+	var format output
 	cmd := &cobra.Command{
 		Use:   "run [VM...]",
 		Short: "Bring VMs home now: all, or only those that you pick",
 		Example: `  failback plan && failback run --wait
   failback run cam -n apps --allow-restart --wait
   failback run --node node-a --ignore-cooldown`,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 			if cmd.Flags().Changed("namespace") && a.overrides.Context.Namespace == "" {
 				return badInput(errors.New("--namespace is empty; to cover every namespace, leave it out"))
 			}
-			return a.runRun(cmd.Context(), c, f, args, follow)
+			if format != outputTable && !follow {
+				return badInput(errors.New("--output prints the result of the run, so it needs --wait"))
+			}
+			out := a.reserveOutput(format)
+			result, err := a.runRun(cmd.Context(), c, f, args, follow)
+			return conclude(out, format, result, err)
 		}),
 	}
 	a.addRequestFlags(cmd, &f)
+	format.addTo(cmd)
 	cmd.Flags().BoolVar(&follow, "wait", false, "Show each VM's progress, and exit 1 if a move fails or a named VM stays away")
 	return cmd
 }
 
-func (a *app) runRun(ctx context.Context, c *kube.Client, f requestFlags, args []string, follow bool) error {
+func (a *app) runRun(ctx context.Context, c *kube.Client, f requestFlags, args []string, follow bool) (result ran, err error) {
 	read := gather.Basics
 	if len(args) > 0 {
 		read = gather.ForStatus
 	}
 	s, err := look(ctx, c, read)
 	if err != nil {
-		return err
+		return result, err
 	}
 	request, err := a.request(s, f, args)
 	if err != nil {
-		return err
+		return result, err
 	}
 	job, err := a.startOrJoin(ctx, c, request, follow)
 	if err != nil || !follow {
-		return err
+		return result, err
 	}
-	if err := a.follow(ctx, c, job); err != nil || len(args) == 0 {
-		return err
+	result.Run, err = a.follow(ctx, c, job)
+	s, lookErr := look(ctx, c, gather.ForStatus)
+	if lookErr != nil {
+		return result, cmp.Or(err, lookErr)
 	}
-	if s, err = look(ctx, c, gather.ForStatus); err != nil {
-		return err
+	result.Left = report.LeftAway(s, request)
+	if len(args) > 0 {
+		err = cmp.Or(err, report.StillAway(s, request))
 	}
-	return report.StillAway(s, request)
+	return result, err
 }
 
 // startOrJoin returns the Job that serves the request.
 func (a *app) startOrJoin(ctx context.Context, c *kube.Client, request state.Request, mayWait bool) (*batchv1.Job, error) {
+	request.By = a.user(ctx, c)
 	for {
 		result, s, err := bootwatch.StartByHand(ctx, c, request)
 		if s != nil && s.Problem() != nil {

@@ -54,7 +54,7 @@ func (a *app) service(cmd *cobra.Command, run func(*cobra.Command, *kube.Client)
 			return badInput(fmt.Errorf("--logging-format %q is neither text nor json", *format))
 		}
 		a.inPod = true
-		c, err := a.connect()
+		c, err := a.connect(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -59,7 +60,7 @@ command says how. KubeVirt may mark a VM RestartRequired, but failback reads the
 			}
 			return nil
 		},
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+		RunE: a.acting(func(cmd *cobra.Command, c *kube.Client, args []string) error {
 			return a.runSetHome(cmd.Context(), c, f, args)
 		}),
 	}
@@ -100,6 +101,9 @@ func (a *app) runSetHome(ctx context.Context, c *kube.Client, f homeFlags, args 
 	failures, written := 0, sets.New[affinity.Target]()
 	for _, target := range targets {
 		change, err := writer.Set(ctx, target)
+		if apierrors.IsForbidden(err) && len(targets) == 1 {
+			return err
+		}
 		if err != nil {
 			failures++
 			a.note(fmt.Sprintf("error: %s %s: %s", target.Kind, target.Name, text.OneLine(err)))

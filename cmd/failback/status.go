@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 type statusFlags struct {
 	format       output
+	node         string
 	homes, watch bool
 }
 
@@ -28,6 +30,7 @@ func (a *app) status() *cobra.Command {
 		Short: "Show which VMs are away and why, or tell one VM's story",
 		Example: `  failback status
   failback status db -n apps
+  failback status --node node-a
   failback status --homes
   failback status --watch`,
 		Args:              cobra.MaximumNArgs(1),
@@ -46,6 +49,8 @@ func (a *app) status() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&f.homes, "homes", false, "List every VM with its home, and where that comes from")
 	cmd.Flags().BoolVarP(&f.watch, "watch", "w", false, "Go on showing what changes")
+	cmd.Flags().Var(filter{&f.node}, "node", "Only this node, and the VMs that are on it or away from it")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", a.completeNodes))
 	f.format.addTo(cmd)
 	cmd.MarkFlagsMutuallyExclusive("watch", "output")
 	acceptAllNamespaces(cmd)
@@ -59,7 +64,16 @@ func (a *app) statusOf(s *snapshot.Snapshot, f statusFlags, args []string) (repo
 	if err != nil {
 		return report.Status{}, badInput(err)
 	}
-	st := report.StatusOf(s, s.TakenAt).About(s, namespace, places, len(args) > 0)
+	st := report.StatusOf(s, s.TakenAt)
+	if f.node != "" {
+		places = slices.DeleteFunc(places, func(p snapshot.Placement) bool { return p.Node != f.node && p.Home != f.node })
+		st = st.OfNode(f.node)
+	}
+	// A node that is gone may still be a home.
+	if _, err := s.NodeNamed(f.node); f.node != "" && err != nil && len(places) == 0 {
+		return report.Status{}, badInput(err)
+	}
+	st = st.About(s, namespace, places, len(args) > 0)
 	if f.homes {
 		st.Homes = places
 	}

@@ -22,6 +22,9 @@ func (f statusFlags) draw(t *table, st report.Status, s *snapshot.Snapshot) {
 		for _, story := range st.VMs {
 			drawStory(t, story, s)
 		}
+		for _, dead := range st.DeadNodes {
+			t.line("It is down with its node. " + dead.Remedy)
+		}
 	case f.homes:
 		drawHomes(t, st.Homes)
 	default:
@@ -32,6 +35,13 @@ func (f statusFlags) draw(t *table, st report.Status, s *snapshot.Snapshot) {
 func drawTroubles(t *table, st report.Status) {
 	if st.Problem != "" {
 		t.line("STOPPED: " + st.Problem)
+	}
+	if pause := st.Pause; !pause.At.IsZero() {
+		until := ""
+		if !pause.Until.IsZero() {
+			until = ", until " + text.Time(pause.Until)
+		}
+		t.line("Paused at " + text.Time(pause.At) + byWhom(pause.By) + until + text.Because(pause.Reason) + ".")
 	}
 	if st.HomesProblem != "" {
 		t.line("Homes: " + st.HomesProblem)
@@ -65,8 +75,9 @@ func drawStatus(t *table, st report.Status, s *snapshot.Snapshot) {
 	if st.NoHome > 0 {
 		t.line(fmt.Sprintf("VMs with no home, which are never moved: %d. `failback status --homes` lists them.", st.NoHome))
 	}
-	if st.DownWithHome > 0 {
-		t.line(fmt.Sprintf("VMs that are down with their home: %d. A VirtualMachine fails over only once its node is fenced.", st.DownWithHome))
+	for _, dead := range st.DeadNodes {
+		t.line(fmt.Sprintf("VMs that are down with node %s: %s.", dead.Node, strings.Join(dead.VMs, ", ")))
+		t.line(dead.Remedy)
 	}
 	drawAway(t, st.Away, s.TakenAt)
 }
@@ -97,7 +108,7 @@ func drawStory(t *table, story report.Story, s *snapshot.Snapshot) {
 		t.row("Home:", fmt.Sprintf("%s (by %s)", story.Home, story.Source))
 	}
 	if change := story.Change; change.Rule != "" {
-		t.row("Since:", fmt.Sprintf("%s (%s), because %s", text.Time(change.Since), ago(change.Since, s.TakenAt), change.Rule.Because()))
+		t.row("Since:", fmt.Sprintf("%s (%s), because %s", text.Time(change.Since), ago(change.Since, s.TakenAt), change.Because()))
 	}
 	if story.Change.Previous != "" {
 		t.row("Before:", story.Change.Previous)
@@ -120,10 +131,10 @@ func drawStory(t *table, story report.Story, s *snapshot.Snapshot) {
 		t.line("No move by failback is on record.")
 		return
 	}
-	t.row("ENDED", "FROM", "TO", "METHOD", "TOOK", "RESULT", "MESSAGE")
+	t.row("ENDED", "FROM", "TO", "METHOD", "TOOK", "RESULT", "ASKED", "MESSAGE")
 	for _, move := range story.Moves {
-		ended, took := timesOf(move)
-		t.row(ended, move.From, move.To, string(move.Method), took, string(move.Result), move.Message)
+		ended, took := timesOf(move.Outcome)
+		t.row(ended, move.From, move.To, string(move.Method), took, string(move.Result), move.Command+byWhom(move.By), move.Message)
 	}
 }
 

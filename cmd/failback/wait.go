@@ -22,19 +22,28 @@ type waitFlags struct {
 	node, beforeDrain string
 	timeout           time.Duration
 	strict            bool
+	format            output
+	// vms are the arguments, and namespace is theirs.
+	vms       []string
+	namespace string
 }
 
 func (a *app) wait() *cobra.Command {
 	const beforeADrain = 10 * time.Minute
 	var f waitFlags
 	cmd := &cobra.Command{
-		Use:   "wait",
+		Use:   "wait [VM...]",
 		Short: "Wait until no VM that can still come home is away; it starts nothing",
 		Example: `  kubectl uncordon node-a && failback wait --node node-a
   failback wait --before-drain node-b
-  failback wait --timeout 2h`,
-		Args: cobra.NoArgs,
-		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, _ []string) error {
+  failback wait db -n apps --timeout 2h`,
+		Annotations:       map[string]string{takesNamespace: ""},
+		ValidArgsFunction: a.completeVMs,
+		RunE: a.connected(func(cmd *cobra.Command, c *kube.Client, args []string) error {
+			f.vms, f.namespace = args, a.namespaceFor(args)
+			if f.beforeDrain != "" && f.namespace != "" {
+				return badInput(errors.New("a drain covers every VM, so --before-drain takes no VM and no --namespace"))
+			}
 			if f.beforeDrain != "" && !cmd.Flags().Changed("timeout") {
 				f.timeout = beforeADrain
 			}
@@ -46,6 +55,7 @@ func (a *app) wait() *cobra.Command {
 	flags.Var(filter{&f.beforeDrain}, "before-drain", "Wait only for the VMs that are due, leaving out this node's own; on a timeout, only warn")
 	flags.BoolVar(&f.strict, "strict", false, "With --before-drain, exit 1 on a timeout")
 	flags.DurationVar(&f.timeout, "timeout", time.Hour, "Give up after this long, and exit 1; 0 looks once (with --before-drain, the default is 10m)")
+	f.format.addTo(cmd)
 	cmd.MarkFlagsMutuallyExclusive("node", "before-drain")
 	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("node", a.completeNodes), cmd.RegisterFlagCompletionFunc("before-drain", a.completeNodes)))
 	return cmd
@@ -121,12 +131,32 @@ func (f waitFlags) outlookOf(s *snapshot.Snapshot, began time.Time) (report.Outl
 	if f.beforeDrain != "" {
 		return report.Outlook{Coming: report.TakeSurvey(s, s.TakenAt).Due(node)}, nil
 	}
-	return report.OutlookOf(s, node, began, s.TakenAt), nil
+	places, err := s.Pick(f.namespace, f.vms)
+	if err != nil {
+		return report.Outlook{}, badInput(err)
+	}
+	awaited := report.Awaited{Node: node, Namespace: f.namespace}
+	if len(f.vms) > 0 {
+		awaited.VMs = places
+	}
+	return report.OutlookOf(s, awaited, began, s.TakenAt), nil
 }
+
+// waited is the data of a wait that has ended. Its lists are never null.
+type waited struct {
+	Settled bool `json:"settled"`
+	report.Outlook
+}
+
+func waitedOf(o report.Outlook) waited {
+	return waited{o.Settled(), report.Outlook{Coming: listOf(o.Coming), Staying: listOf(o.Staying), Unsettled: listOf(o.Unsettled)}}
+}
+
+func listOf[T any](items []T) []T { return append([]T{}, items...) }
 
 func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, f waitFlags) error {
 	rows := slices.Concat(outlook.Coming, outlook.Staying)
-	err := render(a.out, outputTable, rows, func(t *table) {
+	err := render(a.out, f.format, waitedOf(outlook), func(t *table) {
 		t.zone = s.Settings.TimeZone
 		switch {
 		case !outlook.Settled():
@@ -143,7 +173,7 @@ func (a *app) endWait(s *snapshot.Snapshot, outlook report.Outlook, f waitFlags)
 		drawAway(t, rows, s.TakenAt)
 	})
 	if err != nil || outlook.Settled() {
-		return err
+		return cmp.Or(err, outlook.Disappointment(len(f.vms) > 0))
 	}
 	return fmt.Errorf("not every VM was home after %s", f.timeout)
 }

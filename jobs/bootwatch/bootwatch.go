@@ -73,6 +73,8 @@ func (l *loop) apply(ctx context.Context, next action.Action) error {
 	switch a := next.(type) {
 	case action.ReadGates:
 		return gather.Gates(ctx, l.client, l.seen.Cluster, a.Nodes)
+	case action.EndPause:
+		return endPauseIfOver(ctx, l.client)
 	case action.Backfill:
 		result, err := backfill.Run(ctx, l.client, a.Scope, false)
 		log.Info("Backfilled", "stamped", result.Stamped, "unstamped", result.Unstamped, "failed", result.Failed, "error", text.OneLine(err))

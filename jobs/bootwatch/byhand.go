@@ -3,7 +3,9 @@ package bootwatch
 import (
 	"context"
 	"errors"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/retry"
 
 	"vmfailback.io/failback/jobs/decide/jobhealth"
@@ -28,6 +30,11 @@ func StartByHand(ctx context.Context, c *kube.Client, request state.Request) (re
 			return err
 		case s.Problem() != nil:
 			return s.Problem()
+		case s.Settings.Mode == config.Paused && s.Settings.PauseIsOver(s.TakenAt):
+			s.Settings.Mode = s.Settings.Pause.Before
+			if err := endPauseIfOver(ctx, c); err != nil {
+				return err
+			}
 		case s.Settings.Mode == config.Paused:
 			return errors.New("failback is paused; run `failback resume` first")
 		}
@@ -42,4 +49,8 @@ func StartByHand(ctx context.Context, c *kube.Client, request state.Request) (re
 		result, err = trigger.Start(ctx, c, trigger.Request{Trigger: state.TriggerManual, Settings: s.Settings, Asked: request})
 	}
 	return result, s, err
+}
+
+func endPauseIfOver(ctx context.Context, c *kube.Client) error {
+	return store.EditSettings(ctx, c, func(cm *corev1.ConfigMap) { config.EndPauseIfOver(cm, time.Now()) })
 }

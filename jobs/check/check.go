@@ -3,6 +3,9 @@ package check
 
 import (
 	"context"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
@@ -29,7 +32,7 @@ type Result struct {
 	Remedy  string `json:"remedy,omitempty"`
 }
 
-const reapply = "Run `kubectl apply -k` again."
+const reapply = "Run `kubectl apply -k` again, with the overlay that you installed from."
 
 type checker struct {
 	client *kube.Client
@@ -48,10 +51,10 @@ func Run(ctx context.Context, c *kube.Client) ([]Result, error) {
 		name string
 		run  func(context.Context) Result
 	}{
-		{"settings", k.settings}, {"window", k.window}, {"namespaces", k.namespaces}, {"state", k.state},
+		{"install", k.install}, {"settings", k.settings}, {"window", k.window}, {"namespaces", k.namespaces}, {"state", k.state},
 		{"certificate", k.certificate}, {"stamping", k.stamping}, {"guard", k.guard}, {"rbac", k.rbac}, {"access", k.access},
 		{"boot-watch", k.bootWatch}, {"job", k.job}, {"restarts", k.restarts},
-		{"kubevirt", k.kubeVirt}, {"homes", k.homes}, {"annotations", k.annotations}, {"spare-room", k.spareRoom}, {"other-deschedulers", k.otherDeschedulers},
+		{"kubevirt", k.kubeVirt}, {"nodes", k.nodes}, {"homes", k.homes}, {"annotations", k.annotations}, {"spare-room", k.spareRoom}, {"other-deschedulers", k.otherDeschedulers},
 	} {
 		result := check.run(ctx)
 		result.Name = check.name
@@ -69,5 +72,23 @@ func failed(message, remedy string) Result {
 }
 
 func unreadable(err error) Result {
-	return failed(text.OneLine(err), "If it is missing, run `kubectl apply -k` again. If it is forbidden, check as a cluster administrator.")
+	switch {
+	case apierrors.IsForbidden(err):
+		return warn("not checked: "+text.OneLine(err), "Check as a cluster administrator.")
+	case apierrors.IsNotFound(err):
+		return failed(text.OneLine(err), reapply)
+	}
+	return failed(text.OneLine(err), "Mend that, and check again.")
+}
+
+// together joins the warnings of one check.
+func together(warnings []Result, otherwise string) Result {
+	if len(warnings) == 0 {
+		return ok(otherwise)
+	}
+	var messages, remedies []string
+	for _, w := range warnings {
+		messages, remedies = append(messages, w.Message), append(remedies, w.Remedy)
+	}
+	return warn(strings.Join(messages, "; "), strings.Join(remedies, " "))
 }

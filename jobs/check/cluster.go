@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -39,10 +38,18 @@ func (k checker) homes(context.Context) Result {
 	if problem := report.HomesProblem(k.s); problem != "" {
 		return failed(problem, "")
 	}
+	var findings []Result
 	if homeless := home.Homeless(k.s); len(homeless) > 0 {
-		return warn(fmt.Sprintf("VMs with no home are never moved: %s", text.Some(homeless)), "Run `failback set-home`, or for all but sets of several replicas, set rememberHomes.")
+		remedy := "Set rememberHomes, or run `failback set-home`."
+		if k.s.Settings.RememberHomes {
+			remedy = "A set of several replicas gets its homes from `failback set-home`. Any other VM gets one once it runs."
+		}
+		findings = append(findings, warn("VMs with no home are never moved: "+text.Some(homeless), remedy))
 	}
-	return ok("every running VM in scope has one")
+	if lost := home.NamingNoNode(k.s); len(lost) > 0 {
+		findings = append(findings, warn("these prefer a node that does not exist: "+text.SomeOf(lost), "Mend each affinity, as `failback set-home` does."))
+	}
+	return together(findings, "every running VM in scope has one")
 }
 
 func (k checker) otherDeschedulers(ctx context.Context) Result {

@@ -3,12 +3,14 @@ package check
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"vmfailback.io/failback/jobs/decide/jobhealth"
 	"vmfailback.io/failback/jobs/decide/plan"
@@ -19,6 +21,28 @@ import (
 	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/text"
 )
+
+// install looks for a second one, which takes over the first one's bindings and hooks.
+func (k checker) install(ctx context.Context) Result {
+	const appName = "app.kubernetes.io/name"
+	var found corev1.ConfigMapList
+	if err := k.client.List(ctx, &found, client.MatchingFields{"metadata.name": names.Config}); err != nil {
+		return unreadable(err)
+	}
+	slices.SortStableFunc(found.Items, func(a, b corev1.ConfigMap) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	var namespaces []string
+	for _, cm := range found.Items {
+		if cm.Labels[appName] == names.ManagedByUs {
+			namespaces = append(namespaces, cm.Namespace)
+		}
+	}
+	if len(namespaces) < 2 {
+		return ok("there is no other beside the one in " + k.client.Namespace)
+	}
+	return failed("there are several, of which only one can have the bindings and the hooks: "+text.SomeOf(namespaces),
+		fmt.Sprintf("To keep the oldest, in %s, run `kubectl -n %s delete deployment,cronjob,configmap -l %s=%s`, and apply the oldest one's overlay again.",
+			namespaces[0], namespaces[1], appName, names.ManagedByUs))
+}
 
 func (k checker) settings(context.Context) Result {
 	settings := k.s.Settings
@@ -31,8 +55,10 @@ func (k checker) settings(context.Context) Result {
 			"Remove policy.yaml, unless you accept that.")
 	case len(settings.Events) == 0:
 		return warn(config.KeyEvents+" is empty, so only `failback run` moves VMs", edit)
-	case settings.Mode != config.Active:
-		return warn(fmt.Sprintf("mode is %s, so no VM moves", settings.Mode), "Run `failback resume`.")
+	case settings.Mode == config.Paused:
+		return warn("mode is paused, so no VM moves", plan.Paused.Remedy(k.client.Namespace))
+	case settings.Mode == config.Report:
+		return warn("mode is report, so no VM moves", plan.ReportOnly.Remedy(k.client.Namespace))
 	}
 	return ok("the settings are valid")
 }
@@ -96,7 +122,7 @@ func (k checker) job(ctx context.Context) Result {
 
 func (k checker) restarts(context.Context) Result {
 	if down := recovery.StillDown(k.s); len(down) > 0 {
-		return failed(string(plan.RestartsHalted)+": "+text.Some(down), plan.RestartsHalted.Remedy())
+		return failed(string(plan.RestartsHalted)+": "+text.Some(down), plan.RestartsHalted.Remedy(k.client.Namespace))
 	}
 	return ok("no VM that failback restarted is down")
 }

@@ -13,6 +13,7 @@ import (
 
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/decide/stamp"
+	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
@@ -30,10 +31,32 @@ func (k checker) window(context.Context) Result {
 
 func (k checker) namespaces(context.Context) Result {
 	missing := slices.DeleteFunc(slices.Clone(k.s.Settings.Namespaces), func(name string) bool { return name == "*" || k.s.Namespaces[name] != nil })
+	var findings []Result
 	if len(missing) > 0 {
-		return warn("the setting namespaces names some that do not exist: "+text.SomeOf(missing), "Mend the spelling, or create them.")
+		findings = append(findings, warn("the setting namespaces names some that do not exist: "+text.SomeOf(missing), "Mend the spelling, or create them."))
 	}
-	return ok(fmt.Sprintf("%d are in scope", len(k.s.Scope())))
+	for _, name := range slices.Sorted(maps.Keys(k.s.Namespaces)) {
+		if miss := nearMiss(k.s.Namespaces[name].ObjectMeta); miss != "" && !k.s.InScope(name) {
+			findings = append(findings, warn("namespace "+name+" is out of scope: "+miss, "Run `kubectl label namespace "+name+" "+names.Enabled+"=true --overwrite`."))
+		}
+	}
+	return together(findings, fmt.Sprintf("%d are in scope", len(k.s.Scope())))
+}
+
+// nearMiss describes what seems meant as the label that brings a namespace into scope, or returns "".
+func nearMiss(namespace metav1.ObjectMeta) string {
+	switch value, labelled := namespace.Labels[names.Enabled]; {
+	case labelled && config.IsFalse(value):
+		return ""
+	case labelled:
+		return fmt.Sprintf("its label %s is %q, which is neither true nor false", names.Enabled, value)
+	}
+	for _, key := range slices.Sorted(maps.Keys(labels.Merge(namespace.Labels, namespace.Annotations))) {
+		if names.Meant(key) == names.Enabled {
+			return key + " should be the label " + names.Enabled
+		}
+	}
+	return ""
 }
 
 func (k checker) annotations(context.Context) Result {

@@ -20,7 +20,7 @@ func (k checker) rbac(ctx context.Context) Result {
 	}
 	var denied []string
 	total := 0
-	for _, role := range slices.DeleteFunc(roles, func(role rbacv1.Role) bool { return role.Name == names.Viewer }) {
+	for _, role := range slices.DeleteFunc(roles, func(role rbacv1.Role) bool { return role.Name == names.Viewer || role.Name == names.Operator }) {
 		missing, asked, err := rights.Missing(ctx, k.client, role, "system:serviceaccount:"+k.client.Namespace+":"+role.Name)
 		if err != nil {
 			return unreadable(err)

@@ -10,6 +10,7 @@ import (
 	certmeta "github.com/cert-manager/cert-manager/pkg/apis/meta/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -27,8 +28,11 @@ var certificates = certv1.SchemeGroupVersion.WithResource("certificates")
 func (k checker) certificate(ctx context.Context) Result {
 	const expiresSoon = 14 * 24 * time.Hour
 	cert, err := kube.GetJSON[certv1.Certificate](ctx, k.client, kube.Query{Resource: certificates, Namespace: k.client.Namespace}, names.Webhook)
+	if apierrors.IsNotFound(err) {
+		return failed(text.OneLine(err), "Install cert-manager, if that is missing. "+reapply)
+	}
 	if err != nil {
-		return failed(text.OneLine(err), "Install cert-manager, then run `kubectl apply -k` again.")
+		return unreadable(err)
 	}
 	hooks := &admissionv1.MutatingWebhookConfiguration{}
 	if err := k.client.Get(ctx, client.ObjectKey{Name: names.Webhook}, hooks); err != nil {
@@ -65,8 +69,12 @@ func (k checker) stamping(ctx context.Context) Result {
 	}
 	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: metav1.ObjectMeta{Namespace: scope[0], GenerateName: "failback-check-"}}
 	vmi.Spec.Domain.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("128Mi")}
-	if err := k.client.Create(ctx, vmi, client.DryRunAll); err != nil {
-		return failed("a dry-run VMI was refused: "+text.OneLine(err), "See that KubeVirt runs, and that you may create VMIs in "+scope[0]+".")
+	err := k.client.Create(ctx, vmi, client.DryRunAll)
+	if apierrors.IsForbidden(err) {
+		return unreadable(err)
+	}
+	if err != nil {
+		return failed("a dry-run VMI was refused: "+text.OneLine(err), "See that KubeVirt runs.")
 	}
 	if vmi.Annotations[names.Evict] != "true" {
 		return failed("a dry-run VMI in "+scope[0]+" was not stamped",

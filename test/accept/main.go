@@ -54,7 +54,7 @@ func parseFlags() (o options) {
 	flag.StringVar(&o.powerOn, "power-on", "", "Shell command that switches it on (POWER_ON)")
 	flag.StringVar(&o.shutdown, "shutdown", "", "Shell command that shuts it down for the reboot, if not --power-off (SHUTDOWN)")
 	flag.StringVar(&o.stories, "stories", "", "Only these stories, separated by commas (STORIES)")
-	flag.StringVar(&o.install, "failback-namespace", names.Namespace(), "Namespace that failback is installed in ("+names.EnvNamespace+")")
+	flag.StringVar(&o.install, "failback-namespace", "", "Namespace that failback is installed in, if not that of its webhook ("+names.EnvNamespace+")")
 	// Shorter than the shipped cooldown, so that a VM cannot pass by sitting one out.
 	flag.DurationVar(&o.timeout, "timeout", 14*time.Minute, "The longest that one step may take (TIMEOUT)")
 	flag.BoolVar(&o.yes, "yes", false, "Do not ask first (YES=1)")
@@ -90,7 +90,7 @@ func prepare(ctx context.Context, o options) (*run, error) {
 	if r.model, err = readManifest(o.manifest); err != nil {
 		return nil, fmt.Errorf("%s: %w", o.manifest, err)
 	}
-	if r.client, err = connect(o.install); err != nil {
+	if r.client, err = connect(ctx, o.install); err != nil {
 		return nil, err
 	}
 	s, err := r.preflight(ctx)
@@ -104,7 +104,7 @@ func prepare(ctx context.Context, o options) (*run, error) {
 	return r, nil
 }
 
-func connect(install string) (*kube.Client, error) {
+func connect(ctx context.Context, install string) (*kube.Client, error) {
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG")
@@ -114,7 +114,7 @@ func connect(install string) (*kube.Client, error) {
 	}
 	config.QPS, config.Burst, config.Timeout = 50, 200, time.Minute
 	ctrllog.SetLogger(klog.Background())
-	return kube.New(config, install)
+	return kube.NewForInstall(ctx, config, install)
 }
 
 func confirmed() bool {

@@ -26,7 +26,7 @@ import (
 func (r *run) preflight(ctx context.Context) (*snapshot.Snapshot, error) {
 	err := r.client.Get(ctx, r.client.Own(names.Config), &corev1.ConfigMap{})
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("failback is not installed in namespace %s; run `make deploy`, or give %s (--failback-namespace)", r.install, names.EnvNamespace)
+		return nil, fmt.Errorf("failback is not installed in namespace %s; run `make deploy`, or give %s (--failback-namespace)", r.client.Namespace, names.EnvNamespace)
 	}
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func (r *run) checkNamespace(ctx context.Context, settings config.Settings) erro
 	if err := r.client.Get(ctx, client.ObjectKey{Name: r.namespace}, namespace); err != nil {
 		return err
 	}
-	if !settings.Namespaces.Covers(namespace, r.install) {
+	if !settings.Namespaces.Covers(namespace, r.client.Namespace) {
 		return fmt.Errorf("failback does not look after namespace %s; label it %s=true", r.namespace, names.Enabled)
 	}
 	return nil

@@ -173,3 +173,32 @@ tests:
         summary: VMs are about to come home (4), so the next drain should wait.
         description: "`failback status` names them. Nobody needs to act."
   - {alertname: FailbackVMsDue, eval_time: 3m}
+
+- name: a node reboots, and later dies with two VMs
+  interval: 1m
+  input_series:
+  - {series: failback_vms_down_with_home, values: 2x4 0x4 2x20}
+  alert_rule_test:
+  - {alertname: FailbackVMsDownWithHome, eval_time: 15m}
+  - alertname: FailbackVMsDownWithHome
+    eval_time: 25m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: VMs are down with a dead node (2), and do not fail over until it is fenced.
+        description: "`failback status` names them, and has the command that fences the node."
+
+- name: a pause is forgotten
+  interval: 4m
+  input_series:
+  - {series: 'failback_mode{mode="paused"}', values: 1x400}
+  - {series: 'failback_mode{mode="active"}', values: 0x400}
+  alert_rule_test:
+  - {alertname: FailbackPausedTooLong, eval_time: 23h}
+  - alertname: FailbackPausedTooLong
+    eval_time: 25h
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: failback has been paused for a day, so no VM comes home.
+        description: "`failback status` says who paused it, and why. `failback resume` ends that."

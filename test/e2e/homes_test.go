@@ -137,8 +137,11 @@ func TestAHomeOutlivesItsNodeTheLeaderAndAReinstall(t *testing.T) {
 	s.startOn(home, plain("db"))
 
 	s.must(s.PowerOff(s.ctx, home))
-	assert.Contains(t, s.cli("status"), "VMs that are down with their home: 1.")
-	s.must(s.Taint(s.ctx, home, corev1.Taint{Key: corev1.TaintNodeOutOfService, Effect: corev1.TaintEffectNoExecute}))
+	status := s.cli("status")
+	assert.Contains(t, status, "VMs that are down with node "+home+": apps/db.")
+	s.tick()
+	s.untilMetric("failback_vms_down_with_home 1")
+	s.runPrinted(status)
 	s.until("db has failed over", func() bool { return s.places()["db"] != "" })
 	s.must(errors.Join(s.Taint(s.ctx, home, corev1.Taint{Key: corev1.TaintNodeOutOfService}), s.PowerOn(s.ctx, home)))
 	s.untilAway("db")

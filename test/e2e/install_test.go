@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -49,6 +50,7 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 	assert.ErrorContains(t, s.Set(s.ctx, lab.Settings{"mode": "off"}), "is not one of")
 	assert.NotContains(t, s.kubectl("kustomize", overlay), names.DefaultNamespace)
 	s.repeatedApplyChangesNothing(overlay)
+	s.aSecondInstallFailsTheCheck()
 	s.noAccountReachesTheKeys()
 	s.selfHealRestoresTheJobsAccess()
 
@@ -63,6 +65,18 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 		"validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name")
 	assert.NotRegexp(t, "failback|platform", left)
 	assert.NotContains(t, s.kubectl("get", "vm,vmi,vmirs", "-A", "-o", "yaml"), names.Stamped)
+}
+
+func (s *site) aSecondInstallFailsTheCheck() {
+	assert.Contains(s.t, s.exec("failback", "status", "--failback-namespace=typo").out, "do not install it again")
+	second := fixture.Config()
+	second.Namespace, second.Labels = metav1.NamespaceDefault, map[string]string{"app.kubernetes.io/name": "failback"}
+	s.create(second)
+	check := s.exec("failback", "check")
+	assert.Equal(s.t, 3, check.code)
+	assert.Regexp(s.t, "install +failed .*To keep the oldest, in platform", check.out)
+	s.runPrinted(regexp.MustCompile("(?m)^install .*").FindString(check.out))
+	s.cli("check")
 }
 
 func (s *site) repeatedApplyChangesNothing(overlay string) {
@@ -129,16 +143,17 @@ func TestEachServiceAccountIsRefusedWhatItDoesNotNeed(t *testing.T) {
 	for _, account := range []string{names.Webhook, names.BootWatch, names.Descheduler} {
 		c := s.connect(s.as(account))
 		for what, err := range map[string]error{
-			"list Secrets":      c.List(s.ctx, &corev1.SecretList{}),
-			"read its Secret":   c.Get(s.ctx, c.Own("failback-webhook-tls"), &corev1.Secret{}),
-			"delete a VM":       c.Delete(s.ctx, fixture.VM("db").Object()),
-			"delete a VMI":      c.Delete(s.ctx, fixture.VMI("db").Object()),
-			"delete a pod":      c.Delete(s.ctx, fixture.Pod("db", "", "1Gi")),
-			"update a Node":     c.Update(s.ctx, infraNode("a")),
-			"patch a Node":      c.Patch(s.ctx, infraNode("a"), client.Merge),
-			"edit the settings": c.Update(s.ctx, fixture.Config()),
+			"list Secrets":    c.List(s.ctx, &corev1.SecretList{}),
+			"read its Secret": c.Get(s.ctx, c.Own("failback-webhook-tls"), &corev1.Secret{}),
+			"delete a VM":     c.Delete(s.ctx, fixture.VM("db").Object()),
+			"delete a VMI":    c.Delete(s.ctx, fixture.VMI("db").Object()),
+			"delete a pod":    c.Delete(s.ctx, fixture.Pod("db", "", "1Gi")),
+			"update a Node":   c.Update(s.ctx, infraNode("a")),
+			"patch a Node":    c.Patch(s.ctx, infraNode("a"), client.Merge),
 		} {
 			assert.True(t, apierrors.IsForbidden(err), "%s may %s: %v", account, what, err)
 		}
+		endsPauses := account == names.BootWatch
+		assert.Equal(t, !endsPauses, apierrors.IsForbidden(c.Update(s.ctx, fixture.Config(), client.DryRunAll)), "%s and the settings", account)
 	}
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -19,6 +20,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/model/names"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
@@ -53,13 +55,8 @@ func (s *site) untilBound(user, clusterRole string) {
 	})
 }
 
-// asOperator has the rights that the page on access gives an operator.
+// asOperator has the roles that are shipped for one.
 func (s *site) asOperator() func(args ...string) result {
-	_, roles, _ := strings.Cut(s.read("docs/access.md"), "```yaml\n")
-	roles, _, _ = strings.Cut(roles, "```")
-	file := filepath.Join(s.t.TempDir(), "operator.yaml")
-	s.must(os.WriteFile(file, []byte(roles), 0o600))
-	s.kubectl("apply", "-f", file)
 	s.undo("delete", "rolebinding", "operator", "-n", names.DefaultNamespace)
 	s.kubectl("create", "rolebinding", "operator", "-n", names.DefaultNamespace, "--role=failback-operator", "--user=operator")
 	return s.asUser("operator", names.Viewer, "failback-operator")
@@ -91,8 +88,8 @@ func TestAViewerSeesWhatAnAdministratorSees(t *testing.T) {
 	})
 	assert.Contains(t, s.succeeds(viewer("snapshot")), "handle-disk")
 	assert.Contains(t, s.succeeds(viewer("wait", "--node", "c")), "No VM is left")
-	assert.Equal(t, 1, viewer("resume").code)
-
+	assert.Regexp(t, "you may not: create jobs.batch, .*update configmaps failback-state.*failback-operator", viewer("resume").errOut)
+	assert.NotRegexp(t, " failed |cert-manager, ", s.succeeds(viewer("check")))
 	role := &rbacv1.ClusterRole{}
 	s.must(s.Client.Get(s.ctx, client.ObjectKey{Name: names.Viewer}, role))
 	role.ObjectMeta = metav1.ObjectMeta{Name: "too-little"}
@@ -120,7 +117,8 @@ func TestOneTimeConsent(t *testing.T) {
 	assert.Contains(t, run.errOut, "apps/cam: restart from b to a: succeeded\n")
 	assert.Equal(t, lab.Places{"cam": "a", "db": "b"}, s.places())
 	assert.Equal(t, sim.Journal{Restarts: []string{"cam"}}, s.Sim.Journal())
-	assert.Contains(t, s.cli("history"), "failback run cam -n apps --allow-restart")
+	assert.Contains(t, s.cli("history"), "failback run cam -n apps --allow-restart, by operator")
+	assert.Contains(t, s.cli("status", "cam", "-n", fixture.Namespace), "--allow-restart, by operator")
 
 	assert.Equal(t, "VirtualMachine apps/cam: home is c\n", s.succeeds(operator("set-home", "cam", "-n", fixture.Namespace, "--nodes", "c")))
 	s.reboot("c")
@@ -184,11 +182,27 @@ func TestMistakesAreCaught(t *testing.T) {
 	assert.Contains(t, warnings("annotate", "vm", "db", "-n", fixture.Namespace, "vmfailback.io/metod=never"), "Warning: annotation vmfailback.io/metod should be")
 	assert.Contains(t, s.why("db"), "OptedOut")
 	s.kubectl("label", "node", "c", names.Hold+"=repair")
+	s.undo("label", "namespace", "default", "vmfailback.io/enable-")
+	s.kubectl("label", "namespace", "default", "vmfailback.io/enable=true")
+	s.must(s.Create(s.ctx, fixture.VM("lost").Home("node-x"), fixture.VMIRS("web").Home().Replicas(2)))
+	assert.Contains(t, warnings("annotate", "vm", "lost", "-n", fixture.Namespace, names.Home+"=c"), "failback rehome")
 	check := s.exec("failback", "check").out
 	assert.Contains(t, check, "node c is not held")
-	for _, row := range []string{"window +warning +the schedule never", "namespaces +warning .*: aps", "annotations +warning +apps/db: annotation vmfailback.io/metod", "spare-room +warning .*for a VM: b\\."} {
+	assert.NotContains(t, check, "Set rememberHomes", "it is on")
+	for _, row := range []string{
+		"window +warning +the schedule never", "namespaces +warning .*: aps; namespace default is out of scope: vmfailback.io/enable should be",
+		"annotations +warning +apps/db: annotation vmfailback.io/metod", `spare-room +warning .*for a VM: b\.`,
+		`homes +warning +VMs with no home .*web.*does not exist: apps/lost \(node-x\)`,
+	} {
 		assert.Regexp(t, row, check)
 	}
+	for _, name := range []string{"twin1", "twin2"} {
+		twin := lab.Workers(name)[0]
+		twin.Labels[corev1.LabelHostname], twin.Status.NodeInfo.SystemUUID = "twin", "cloned"
+		s.undo("delete", "node", name)
+		s.must(s.AddNodes(s.ctx, twin))
+	}
+	assert.Regexp(t, "nodes +warning .*hostname.*: twin1, twin2; .*systemUUID.*: twin1, twin2", s.exec("failback", "check").out)
 }
 
 func TestTheFirstInterruptEndsACommand(t *testing.T) {
@@ -209,4 +223,38 @@ func TestTheFirstInterruptEndsACommand(t *testing.T) {
 		_ = cmd.Wait()
 		assert.Equal(t, code, cmd.ProcessState.ExitCode(), args)
 	}
+}
+
+func TestAPauseSaysWhoAndWhyAndEndsByItself(t *testing.T) {
+	s := newSite(t, lab.Settings{"mode": "report"})
+	s.startOn("b", plain("db"))
+	operator := s.asOperator()
+	s.succeeds(operator("rehome", "db", "-n", fixture.Namespace, "--to", "a"))
+	assert.Contains(t, s.cli("status", "db", "-n", fixture.Namespace), "because operator ran `failback rehome`")
+	s.untilReason(plan.ReportOnly)
+	waited := s.exec("failback", "wait", "-o", "json")
+	assert.Equal(t, 1, waited.code, "in report mode nothing comes home")
+	assert.Regexp(t, `(?s)"settled": true.*"staying": .*ReportOnly`, waited.out)
+
+	s.succeeds(operator("pause", "--for", "1h", "--reason", "storage upgrade"))
+	s.tick()
+	assert.Regexp(t, `(?s)Paused at \S+, by operator, until \S+: storage upgrade\..* db `, s.cli("status", "--node", "a"))
+	assert.NotContains(t, s.cli("status", "--node", "c"), " db ")
+	s.untilMetric(`failback_mode{mode="paused"} 1`)
+	s.cli("pause", "--for", "1s")
+	s.until("the pause has ended by itself", func() bool {
+		s.serve()
+		return strings.Contains(s.cli("status"), "Mode: report.")
+	})
+
+	s.set("mode", "active")
+	var result struct {
+		Run  state.Run
+		Left []plan.Skip
+	}
+	s.must(json.Unmarshal([]byte(s.succeeds(operator("run", "--wait", "-o", "json"))), &result))
+	assert.Equal(t, "operator", result.Run.By)
+	assert.Equal(t, 1, result.Run.Moved)
+	assert.Empty(t, result.Left)
+	s.cli("wait", "db", "-n", fixture.Namespace)
 }

@@ -113,8 +113,7 @@ func TestTheManualsScriptPatchesATightCluster(t *testing.T) {
 	assert.Equal(t, 2, s.exec("failback", "evacuate", "a").code, "it is not cordoned")
 
 	dir := t.TempDir()
-	ssh := "#!/bin/sh\nkubectl annotate --overwrite node \"$1\" " + sim.Reboot + "=$$\n"
-	s.must(errors.Join(os.WriteFile(filepath.Join(dir, "ssh"), []byte(ssh), 0o700), //nolint:gosec // It is a program.
+	s.must(errors.Join(os.WriteFile(filepath.Join(dir, "ssh"), []byte(sshThatReboots), 0o700), //nolint:gosec // It is a program.
 		os.WriteFile(filepath.Join(dir, "patch-nodes"), []byte(s.block("docs/patching.md", "#!/bin/sh")), 0o600)))
 	patch := func(node string) (string, error) {
 		ctx, cancel := context.WithTimeout(s.ctx, 5*time.Minute)

@@ -94,7 +94,7 @@ func (s *site) exec(program string, args ...string) result {
 	s.t.Helper()
 	var out, errOut strings.Builder
 	cmd := s.Command(s.ctx, filepath.Join(s.Bin, program), args...)
-	cmd.Stdout, cmd.Stderr, cmd.Env = &out, &errOut, append(cmd.Env, names.EnvNamespace+"="+s.Failback.Namespace)
+	cmd.Stdout, cmd.Stderr = &out, &errOut
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		s.must(err)
 	}

@@ -74,6 +74,8 @@ type (
 type (
 	// Save stores a state, unless another has been stored since it was read.
 	Save struct{ State *state.State }
+	// EndPause restores the mode from before a pause, if that is still over.
+	EndPause struct{}
 	// Backfill stamps what the webhook has missed.
 	Backfill struct{ Scope sets.Set[string] }
 	// StartJob makes sure that a Job is running.
@@ -138,6 +140,7 @@ func (ReadMoves) isAction()   {}
 func (AskFilters) isAction()  {}
 func (AskWebhook) isAction()  {}
 func (Save) isAction()        {}
+func (EndPause) isAction()    {}
 func (Backfill) isAction()    {}
 func (StartJob) isAction()    {}
 func (DeleteJob) isAction()   {}

@@ -4,6 +4,7 @@ package home
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/model/snapshot"
+	"vmfailback.io/failback/jobs/model/text"
 )
 
 // Workload is a workload with the nodes that it prefers.
@@ -91,6 +93,29 @@ func Homeless(s *snapshot.Snapshot) []snapshot.Name {
 	}
 	slices.SortFunc(homeless, snapshot.CompareNames)
 	return homeless
+}
+
+// NamingNoNode describes the VMIs in scope with a preferred term that matches no node, sorted. It needs a whole snapshot.
+func NamingNoNode(s *snapshot.Snapshot) (found []string) {
+	ranker := RankerOf(s)
+	for name, vmi := range s.VMIs {
+		for _, term := range Terms(Affinity(s.WorkloadOf(vmi))) {
+			alone := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{term}}}
+			if s.InScope(vmi.Namespace) && len(ranker.Rank(alone)) == 0 {
+				found = append(found, fmt.Sprintf("%s (%s)", name, valuesOf(term.Preference)))
+			}
+		}
+	}
+	slices.Sort(found)
+	return found
+}
+
+func valuesOf(term corev1.NodeSelectorTerm) string {
+	var values []string
+	for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+		values = append(values, requirement.Values...)
+	}
+	return text.SomeOf(values)
 }
 
 func (w *Workload) homeless() bool { return len(w.Ranking) == 0 && !w.Memory.Undecided }

@@ -220,7 +220,7 @@ func (s *situation) change(home string, rule homes.Rule) {
 
 func (s *situation) homeChanged() objects.Event {
 	return objects.Event{About: s.owner.ref(), Reason: "HomeChanged",
-		Message: fmt.Sprintf("The home of %s is now %s, and was %s: %s.", s.owner.Name, s.Home, cmp.Or(s.Previous, "none"), s.Rule.Because())}
+		Message: fmt.Sprintf("The home of %s is now %s, and was %s: %s.", s.owner.Name, s.Home, cmp.Or(s.Previous, "none"), s.Because())}
 }
 
 // trail returns the zero value for a VM that has not moved, which costs no read.

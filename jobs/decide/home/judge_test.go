@@ -179,7 +179,7 @@ func TestAHomeChangesOnlyByARule(t *testing.T) {
 		assert.Equal(t, "a", vm.Previous, story)
 		if assert.Len(t, s.events, 1, story) {
 			assert.Equal(t, "HomeChanged", s.events[0].Reason)
-			assert.Contains(t, s.events[0].Message, "is now "+want.home+", and was a: "+want.rule.Because())
+			assert.Contains(t, s.events[0].Message, "is now "+want.home+", and was a: "+vm.Because())
 		}
 	}
 }

@@ -20,6 +20,8 @@ type Orders struct {
 	orders []Order
 	// Left says which VMs get no order, and why.
 	Left []string
+	// By is the user who gives them.
+	By string
 }
 
 // Order gives a VM a home. With none, that is where it starts next.
@@ -122,7 +124,7 @@ func (o Orders) Apply(record *homes.Record, now time.Time) (changed []Order) {
 			continue
 		}
 		changed = append(changed, order)
-		vm.Change, vm.Untold = homes.Change{Since: state.Stamp(now), Previous: vm.Home, Rule: homes.ByCommand}, true
+		vm.Change, vm.Untold = homes.Change{Since: state.Stamp(now), Previous: vm.Home, Rule: homes.ByCommand, By: o.By}, true
 		vm.Interrupted, vm.Stay, vm.StandIn, vm.OutOfScopeAt = vm.Away, homes.Stay{Home: order.To}, nil, time.Time{}
 		if order.Node != "" && order.Node != order.To {
 			vm.Away = &homes.Absence{Since: vm.Since, Cause: homes.Rehomed, Node: order.Node}

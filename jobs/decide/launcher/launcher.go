@@ -32,7 +32,7 @@ type Next struct {
 	TSCFrequency int64
 }
 
-// Predict returns the next pod of a running workload.
+// Predict returns the next pod of a workload that runs on a node which the snapshot has.
 func Predict(s *snapshot.Snapshot, w *snapshot.Workload, method state.Method) *Next {
 	next := &Next{Pod: fit.Pod{Replaces: w.Pod, Claims: claims(s, w, method)}}
 	if w.VMI == nil {

@@ -75,7 +75,7 @@ type Run struct {
 // NewRun returns a run that has done nothing yet. jobUID is empty outside a Job.
 func NewRun(self names.Identity, jobUID types.UID, trigger state.Trigger, asked state.Request, now time.Time) Run {
 	return Run{
-		record:    state.Run{Identity: self, JobUID: jobUID, Trigger: trigger, Request: asked, StartedAt: state.Stamp(now)},
+		record:    state.Run{Identity: self, JobUID: jobUID, Trigger: trigger, Request: asked, By: asked.By, StartedAt: state.Stamp(now)},
 		workingAt: now, queue: newQueue(), requests: map[string]request{}, refusedSince: map[string]time.Time{},
 		unlisted: sets.New[snapshot.Name](),
 	}

@@ -72,7 +72,11 @@ func (p *planner) notRunning(w *home.Workload) *obstacle {
 	case w.DeletionTimestamp != nil:
 		return stays(NotRunning, "it is being deleted")
 	case !p.cluster.Ready(w.Node):
-		return stays(NotRunning, "its node "+w.Node+" is down")
+		why := stays(NotRunning, "its node "+w.Node+" is down")
+		if objects.Dead(p.s.Nodes[w.Node]) {
+			return why.until(ReviveOrFence(w.Node))
+		}
+		return why
 	case w.Pod != nil && w.Pod.DeletionTimestamp != nil:
 		return stays(NotRunning, "its pod is being deleted, and has until "+text.Time(w.Pod.DeletionTimestamp.Time)+" to shut down")
 	case w.Pod == nil && p.past(w).Migrating() == "": // At the end of a migration, the source pod may go first.

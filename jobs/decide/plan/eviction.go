@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,8 +27,16 @@ func (p *planner) evictionStrategy(w *home.Workload) virtv1.EvictionStrategy {
 }
 
 func (p *planner) evictionRefused(next *candidate) *obstacle {
-	if cause := cmp.Or(p.strategyForbids(next), p.budgetForbids(next.w.Pod, next.byRequest, nil)); cause != "" {
-		return stays(EvictionRefused, "it needs a restart, and "+cause)
+	w := next.w
+	if cause := p.strategyForbids(next); cause != "" {
+		why := stays(EvictionRefused, "it needs a restart, and "+cause)
+		if requestWouldDo := w.VM != nil && p.evictionStrategy(w) == virtv1.EvictionStrategyLiveMigrate; requestWouldDo {
+			return why.until(allowRestart)
+		}
+		return why.until("Change that, or restart it yourself.")
+	}
+	if cause := p.budgetForbids(w.Pod, next.byRequest, nil); cause != "" {
+		return stays(EvictionRefused, "it needs a restart, and "+cause).until("Wait, or loosen the disruption budget.")
 	}
 	return nil
 }

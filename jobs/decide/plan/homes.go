@@ -27,7 +27,7 @@ func homeGone(w *home.Workload) *obstacle {
 		return nil
 	}
 	return stays(HomeGone, fmt.Sprintf("there is no node %s any more, so %s stands in for it", w.Memory.Gone, w.Node)).
-		until("Give its VMs another home with `failback rehome --from " + w.Memory.Gone + " --to NODE`, or with --here in place of --to.")
+		until("Send its VMs to another node with `failback rehome --from " + w.Memory.Gone + " --to NODE`, or keep them where they are with `failback rehome --from " + w.Memory.Gone + " --here`.")
 }
 
 // pinnedByHand respects a migration that someone aimed elsewhere while home was well, unless they have asked for this VM since.
@@ -72,7 +72,7 @@ func (p *planner) restartedOffAWellHome(w *home.Workload) *obstacle {
 	}
 	why := p.askForConsent(w, stays(NeedsRestart, "it was restarted off a home that was well, so it goes back only by a migration, and it cannot migrate there"))
 	if why.remedy == allowRestart {
-		why.remedy = "Allow one restart with `failback run " + thisVM + " --allow-restart`, or keep it there with `failback forget " + thisVM + "`."
+		why.remedy = "Allow one restart with `failback run " + thisVM + " --allow-restart`, or keep it there with `" + stayHere + "`."
 	}
 	return why
 }
@@ -94,7 +94,7 @@ func Unfit(s *snapshot.Snapshot, now time.Time, away []Skip) []state.Key {
 			method = state.Migrate
 		}
 		getsAnotherPod := w.Pod != nil && (method == state.Migrate || w.Template() != nil)
-		if w.Memory.Home == nil || w.Memory.Away == nil || !getsAnotherPod || !w.Ranking.AwayOn(w.Node) {
+		if w.Memory.Home == nil || w.Memory.Away == nil || !getsAnotherPod || !w.Ranking.AwayOn(w.Node) || s.Nodes[w.Node] == nil {
 			continue
 		}
 		next := p().predicted(w, method)

@@ -1,11 +1,14 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"vmfailback.io/failback/jobs/decide/home"
+	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/text"
 )
 
@@ -46,7 +49,10 @@ func (o obstacle) skip(w *home.Workload) Skip {
 	skip := Skip{
 		Namespace: w.Namespace, Name: w.Name, Node: w.Node, Reason: o.reason, Workload: w, Passing: o.passing,
 		Message: text.Printable(fmt.Sprintf("%.1000s", o.message)),
-		Remedy:  strings.ReplaceAll(o.remedy, thisVM, w.Subject().Name+" -n "+w.Namespace),
+		Remedy:  o.remedy,
+	}
+	if hasACommand := strings.Contains(o.remedy, "`"); hasACommand {
+		skip.Remedy = spelledOut(o.remedy, w)
 	}
 	skip.AwaitsADecision = !o.elsewhere && slices.Contains([]Reason{NeedsRestart, WouldNotReturn, WouldLoseData, PendingChanges}, o.reason)
 	if o.reason == HomeGone {
@@ -58,6 +64,28 @@ func (o obstacle) skip(w *home.Workload) Skip {
 }
 
 // NewSkip returns the row of a workload that stays for the given reason.
-func NewSkip(w *home.Workload, reason Reason, message string) Skip {
-	return stays(reason, message).skip(w)
+func NewSkip(s *snapshot.Snapshot, w *home.Workload, reason Reason, message string) Skip {
+	return stays(reason, message).until(reason.Remedy(s.Namespace)).skip(w)
+}
+
+// spelledOut makes a remedy's commands those for this very workload.
+func spelledOut(remedy string, w *home.Workload) string {
+	subject, best := w.Subject(), ""
+	if len(w.Ranking) > 0 {
+		best = w.Ranking[0].Node.Name
+	}
+	kind := cmp.Or(map[string]string{names.KindVM: "vm", names.KindVMIRS: "vmirs", names.KindVMI: "vmi"}[subject.Kind], strings.ToLower(subject.Kind))
+	vm := subject.Name + " -n " + w.Namespace
+	object := kind + "/" + vm
+	if w.VMI == nil { // A command can name no plain pod.
+		vm = "-n " + w.Namespace
+	}
+	stay := "kubectl annotate " + object + " --overwrite " + names.Method + "=never"
+	switch awayByAffinity := w.Ranking.Weight(best) > w.Ranking.Weight(w.Node); {
+	case !awayByAffinity:
+		stay = "failback rehome " + vm + " --here"
+	case w.Template() != nil:
+		stay = "failback set-home " + vm + " --here"
+	}
+	return strings.NewReplacer(thisVM, vm, thisObject, object, stayHere, stay, itsHome, best).Replace(remedy)
 }

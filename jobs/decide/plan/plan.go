@@ -141,7 +141,7 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 
 func (o Options) leavesOut(w *home.Workload) bool {
 	isAnother := o.Only != nil && (snapshot.NameOf(w) != snapshot.NameOf(o.Only) || w.UID != o.Only.UID)
-	return isAnother || !covers(o.Request, w)
+	return isAnother || !Covers(o.Request, w)
 }
 
 func sortByPriority(all []*home.Workload) {

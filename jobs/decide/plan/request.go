@@ -16,8 +16,8 @@ import (
 	"vmfailback.io/failback/jobs/model/state"
 )
 
-// covers reports whether a request is about a workload.
-func covers(request state.Request, w *home.Workload) bool {
+// Covers reports whether a request is about a workload.
+func Covers(request state.Request, w *home.Workload) bool {
 	subject := w.Subject()
 	named := slices.ContainsFunc(request.VMs, func(t state.Target) bool { return t.Names(w.Name, subject.Kind, subject.Name) })
 	switch {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/decide/plan"
@@ -119,4 +120,18 @@ func TestWhatADrainDoes(t *testing.T) {
 			"always restart a", "bare stops", "big1 migrate a", "big2 migrate c", "big3 no-room", "external blocks", "pinned blocks", "rerun stops", "set-b restart a", "budgeted blocks",
 		}, all)
 	}
+}
+
+func TestAGuessAtAKeyForHomesIsNoOptOut(t *testing.T) {
+	moving{"vmfailback.io/home": {guest: vm().Annotate(names.Home, "c"), want: state.Migrate}}.run(t)
+}
+
+func TestARemedyNamesWhatItsCommandCanTake(t *testing.T) {
+	remedyOf := func(s *snapshot.Snapshot) string {
+		s.Nodes["a"].Spec.Taints = []corev1.Taint{{Key: "repair", Effect: corev1.TaintEffectNoSchedule}}
+		return plan.Make(s, fixture.Noon, plan.Options{}).Skips[0].Remedy
+	}
+	assert.Contains(t, remedyOf(remembering(vm().Home(), "b")), "`failback rehome x -n apps --here`")
+	assert.Contains(t, remedyOf(newScene(fixture.VMIRS("x")).Snapshot), "`failback set-home x -n apps --here`")
+	assert.Contains(t, remedyOf(newScene(fixture.VMI("x")).Snapshot), "`kubectl annotate vmi/x -n apps --overwrite vmfailback.io/method=never`")
 }

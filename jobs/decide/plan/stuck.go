@@ -42,7 +42,7 @@ func stuck(s *snapshot.Snapshot, m *virtv1.VirtualMachineInstanceMigration, now 
 	switch {
 	case s.Nodes[target] != nil && !targetReady:
 		return stays(MigrationStuck, subject+" cannot end, because its target "+target+" is down; the guest runs on").
-			until("Bring node " + target + " back. Or make sure that it is off, and fence it: `" + objects.FenceCommand(target) + "`.")
+			until(ReviveOrFence(target))
 	case phase == virtv1.MigrationPreparingTarget && now.Sub(since) > stalledAfter, phase == virtv1.MigrationTargetReady && now.Sub(since) > stalledAfter:
 		return stays(MigrationStuck, fmt.Sprintf("%s has stalled in %s since %s", subject, phase, text.Time(since)))
 	case objects.MigrationIsPending(m) && pod != nil && now.Sub(pod.CreationTimestamp.Time) > stalledAfter && launcher.HasHotplugs(vmi):

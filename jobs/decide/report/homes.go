@@ -18,7 +18,7 @@ import (
 
 // Unseen counts the VMs of which failback cannot say that they are at home, although none of them is away.
 type Unseen struct {
-	// NoHome counts those that run and have no home, and DownWithHome those that were last seen on a home that is down.
+	// NoHome counts those that run and have no home, and DownWithHome those on a dead node that nobody has fenced.
 	NoHome       int `json:"noHome"`
 	DownWithHome int `json:"downWithHome"`
 }
@@ -26,12 +26,11 @@ type Unseen struct {
 // CountUnseen counts among some placements.
 func CountUnseen(s *snapshot.Snapshot, placements []snapshot.Placement) (unseen Unseen) {
 	for _, place := range placements {
-		switch ready, _ := objects.NodeReady(s.Nodes[place.Node]); {
-		case place.Node == "":
-		case place.Home == "":
-			unseen.NoHome++
-		case place.Home == place.Node && !ready:
+		switch {
+		case objects.Dead(s.Nodes[place.Node]):
 			unseen.DownWithHome++
+		case place.Node != "" && place.Home == "":
+			unseen.NoHome++
 		}
 	}
 	return unseen

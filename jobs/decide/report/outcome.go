@@ -76,12 +76,17 @@ func Prospects(s *snapshot.Snapshot, changed func(*home.Workload) bool) (lines [
 }
 
 // LeftBehind gives a reason to each VM of an evacuation's plan that is made after its run.
-func LeftBehind(p plan.Plan) []plan.Skip {
+func LeftBehind(s *snapshot.Snapshot, p plan.Plan) []plan.Skip {
 	left := p.Skips
 	for _, move := range p.Moves {
-		row := plan.NewSkip(move.Workload, plan.CannotEvacuate, "it could go to "+move.To+", but this run did not take it there")
+		row := plan.NewSkip(s, move.Workload, plan.CannotEvacuate, "it could go to "+move.To+", but this run did not take it there")
 		row.Remedy = "`failback history` says why. Then evacuate again."
 		left = append(left, row)
 	}
 	return left
+}
+
+// LeftAway returns the VMs that a request covers, and that are away.
+func LeftAway(s *snapshot.Snapshot, request state.Request) []plan.Skip {
+	return slices.DeleteFunc(TakeSurvey(s, s.TakenAt).Away, func(row plan.Skip) bool { return !plan.Covers(request, row.Workload) })
 }

@@ -18,6 +18,8 @@ import (
 type Status struct {
 	Mode   config.Mode    `json:"mode"`
 	Events []config.Event `json:"events"`
+	// Pause is set while mode is paused by `failback pause`.
+	Pause config.Pause `json:"pause,omitzero"`
 	// Problem is what stops all moves.
 	Problem string `json:"problem,omitempty"`
 	// JobFailing says why the Job does not run, and RestartsHalted names the restarted VMs that are still down.
@@ -27,6 +29,7 @@ type Status struct {
 	Nodes          []Node      `json:"nodes"`
 	Away           []plan.Skip `json:"away"`
 	Unseen
+	DeadNodes []DeadNode `json:"deadNodes,omitempty"`
 	// HomesProblem says why remembered homes are not being kept.
 	HomesProblem string `json:"homesProblem,omitempty"`
 	// Homes lists every VM, if that was asked for.
@@ -56,6 +59,9 @@ func StatusOf(s *snapshot.Snapshot, now time.Time) Status {
 		Mode: s.Settings.Mode, Events: append([]config.Event{}, s.Settings.Events...), Problem: text.OneLine(s.Problem()),
 		JobFailing: jobhealth.Trouble(s, now), LastBootWatch: s.State.SucceededAt, Nodes: []Node{}, Away: survey.Away, HomesProblem: HomesProblem(s),
 	}
+	if s.Settings.Mode == config.Paused {
+		status.Pause = s.Settings.Pause
+	}
 	for _, guest := range recovery.StillDown(s) {
 		status.RestartsHalted = append(status.RestartsHalted, guest.String())
 	}
@@ -71,7 +77,7 @@ func StatusOf(s *snapshot.Snapshot, now time.Time) Status {
 
 // About narrows a status to a namespace, or with "" to none, and to the given VMs if they were named.
 func (st Status) About(s *snapshot.Snapshot, namespace string, places []snapshot.Placement, named bool) Status {
-	st.Unseen = CountUnseen(s, places)
+	st.Unseen, st.DeadNodes = CountUnseen(s, places), DeadNodes(s, places)
 	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool {
 		isIt := func(p snapshot.Placement) bool { return p.Name == row.Name }
 		inAnotherNamespace := namespace != "" && row.Namespace != namespace
@@ -83,4 +89,15 @@ func (st Status) About(s *snapshot.Snapshot, namespace string, places []snapshot
 		}
 	}
 	return st
+}
+
+// OfNode narrows a status to a node, and the VMs that are on it or away from it.
+func (st Status) OfNode(node string) Status {
+	st.Nodes = slices.DeleteFunc(st.Nodes, func(n Node) bool { return n.Name != node })
+	st.Away = slices.DeleteFunc(st.Away, func(row plan.Skip) bool { return row.Node != node && !isHomeOf(row, node) })
+	return st
+}
+
+func isHomeOf(row plan.Skip, node string) bool {
+	return row.Home == node || row.Reason != plan.HomeGone && row.Workload.Ranking.Best().Of(node).Node != nil
 }

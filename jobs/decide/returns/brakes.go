@@ -43,7 +43,7 @@ func reviewJob(s *snapshot.Snapshot, now time.Time) (news []action.Action) {
 	case failed && s.Job.UID != failures.JobUID:
 		failures.JobUID = s.Job.UID
 		run := state.Run{JobUID: s.Job.UID, Trigger: s.Job.Trigger(), Mode: s.Settings.Mode, StartedAt: s.Job.CreationTimestamp.UTC()}
-		run.Name = s.Job.Name
+		run.Name, run.Request, run.By = s.Job.Name, s.Job.Request(), s.Job.Request().By
 		if pod := s.Job.Pod; pod != nil {
 			run.Identity = names.Identity{Name: pod.Name, KubernetesNode: pod.Spec.NodeName}
 		}

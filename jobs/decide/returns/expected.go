@@ -39,15 +39,17 @@ func someNodeIsEmptying(s *snapshot.Snapshot) bool {
 	isFresh := func(p health.Period) bool {
 		return p.Lasts() && s.TakenAt.Sub(p.From) < max(s.Settings.BetterHomeWait, atLeast)
 	}
-	for name := range outNodes(s) {
-		if slices.ContainsFunc(s.State.Node(name).Troubles, isFresh) && acting(s) {
+	for name, node := range s.Nodes {
+		// The VMs of a dead node are counted in any mode.
+		matters := isOut(s, node) && acting(s) || objects.Dead(node) && objects.RunsVMs(node)
+		if matters && slices.ContainsFunc(s.State.Node(name).Troubles, isFresh) {
 			return true
 		}
 	}
 	return false
 }
 
-// noteAwaited stores which of the nodes that are out have VMs that are away.
+// noteAwaited stores which of the nodes that are out have VMs that are away, and how many are down with each dead one.
 func noteAwaited(st *state.State, s *snapshot.Snapshot, away []plan.Skip) {
 	wanted := sets.New[string]()
 	for _, row := range away {
@@ -57,8 +59,12 @@ func noteAwaited(st *state.State, s *snapshot.Snapshot, away []plan.Skip) {
 			}
 		}
 	}
+	guests := s.GuestsInScope()
 	for name, record := range st.Nodes {
-		record.Awaited = wanted.Has(name) && isOut(s, s.Nodes[name])
+		record.Awaited, record.Stranded = wanted.Has(name) && isOut(s, s.Nodes[name]), 0
+		if objects.Dead(s.Nodes[name]) {
+			record.Stranded = guests[name]
+		}
 	}
 }
 

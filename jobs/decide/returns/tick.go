@@ -65,6 +65,7 @@ type Tick struct {
 	plannedAt  time.Time
 	planWanted bool
 	waited     bool
+	endedPause bool
 	// onlyWatching says that its last wait was for no gate, but only for nodes that are out.
 	onlyWatching bool
 }
@@ -142,6 +143,10 @@ func (t *Tick) view(s *snapshot.Snapshot, st *state.State) *snapshot.Snapshot {
 func (t *Tick) record(seen action.Observed, now time.Time) []action.Action {
 	if seen.Cluster.StateErr != nil {
 		return exit(seen.Cluster.StateErr)
+	}
+	if seen.Cluster.SettingsErr == nil && seen.Cluster.Settings.PauseIsOver(now) && !t.endedPause {
+		t.endedPause = true
+		return append([]action.Action{action.Info("A pause is over"), action.EndPause{}}, t.look(now)...)
 	}
 	t.job = seen.Cluster.Job
 	st, notices := Observe(t.view(seen.Cluster, seen.State), seen.Cluster.TakenAt)
@@ -255,7 +260,7 @@ func (t *Tick) rest(s *snapshot.Snapshot, now time.Time) []action.Action {
 		news = append(news, action.Info("Watching the nodes that are down or cordoned", "nodes", sets.List(out)))
 	}
 	t.onlyWatching = onlyWatching
-	t.waited, t.races = true, 0
+	t.waited, t.races, t.endedPause = true, 0, false
 	// Resting for as long as it has worked keeps a busy cluster from keeping boot-watch spinning.
 	const leastRest = 50 * time.Millisecond
 	longest := min(left, s.Settings.PollInterval, t.gates.untilOpening(now))

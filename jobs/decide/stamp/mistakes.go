@@ -47,6 +47,8 @@ func judgeKey(where, key, value string) Mistake {
 	method, methodErr := config.ParseMethodAnnotation(value)
 	_, priorityErr := strconv.Atoi(strings.TrimSpace(value))
 	switch {
+	case meant == names.Home:
+		return Mistake{subject + " does nothing; give the VM a home with `failback rehome NAME --to NODE`", false}
 	case meant == names.Hold:
 		return Mistake{subject + " is for nodes; on a VM, write the annotation " + names.Method + ": never", true}
 	case meant == names.Enabled:

@@ -1,12 +1,7 @@
 package dump
 
 import (
-	"bytes"
-	"compress/gzip"
 	"fmt"
-	"io"
-	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,11 +10,10 @@ import (
 	"vmfailback.io/failback/jobs/model/names"
 )
 
-// checkEmbedded bounds the JSON that is decoded later: in annotations, and in the state and the record of homes.
+// checkEmbedded bounds the JSON that is decoded later: in annotations, and in the state. state.Unpack bounds what is packed.
 func checkEmbedded(o metav1.Object) error {
-	const mostEntries = 500_000
 	check := func(key string, value []byte) error {
-		if err := limits.CheckLists(value, mostEntries); err != nil {
+		if err := limits.CheckLists(value, limits.MostStoredEntries); err != nil {
 			return fmt.Errorf("%.80s: %w; remove it", key, err)
 		}
 		return nil
@@ -30,7 +24,7 @@ func checkEmbedded(o metav1.Object) error {
 		}
 	}
 	cm, isConfigMap := o.(*corev1.ConfigMap)
-	if !isConfigMap || cm.Name != names.State && cm.Name != names.Homes {
+	if !isConfigMap || cm.Name != names.State {
 		return nil
 	}
 	for key, value := range cm.Data {
@@ -38,21 +32,5 @@ func checkEmbedded(o metav1.Object) error {
 			return err
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(cm.BinaryData)) {
-		if err := check(key, unpacked(cm.BinaryData[key])); err != nil {
-			return err
-		}
-	}
 	return nil
-}
-
-// unpacked returns as much as state.Unpack would decode, and leaves faults to it.
-func unpacked(packed []byte) []byte {
-	const mostBytes = 32 << 20
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil
-	}
-	text, _ := io.ReadAll(io.LimitReader(reader, mostBytes))
-	return text
 }

@@ -1,7 +1,6 @@
 package dump_test
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -29,11 +28,12 @@ func TestAListOfEmptyObjectsIsRefused(t *testing.T) {
 		"flow YAML":    {pod + " " + empties(300_001), "more than 600000 values"},
 		"block YAML":   {pod + strings.Repeat("\n  -", 600_001), "more than 600000 values"},
 		"the state":    {object("ConfigMap", names.State, `"data":{"x":"`+empties(500_001)+`"}`), "more than 500000 entries"},
-		"packed homes": {object("ConfigMap", names.Homes, `"binaryData":{"x":"`+base64.StdEncoding.EncodeToString(packed)+`"}`), "more than 500000 entries"},
 	} {
 		_, _, err := dump.Read(strings.NewReader(c.text))
 		assert.ErrorContains(t, err, c.cause, name)
 	}
+	var unpacked []struct{}
+	assert.ErrorContains(t, state.Unpack(packed, &unpacked), "more than 500000 entries")
 	_, err = dump.ReadHomes("-", strings.NewReader(`{"homes":`+empties(200_001)+`}`))
 	assert.ErrorContains(t, err, "more than 200000 entries")
 }

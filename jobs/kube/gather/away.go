@@ -201,7 +201,7 @@ func (f *awayFilter) listVMIs(ctx context.Context) error {
 		}
 		f.s.NoteMigration(vmi.name, status.MigrationState.SourceNode, status.MigrationState.Failed)
 		f.wideAffinity = f.wideAffinity || snapshot.ReachesPastItsNode(spec.Affinity)
-		f.s.CountGuest(status.NodeName)
+		f.s.CountGuest(vmi.name.Namespace, status.NodeName)
 		if !f.wanted(vmi.name.Namespace) && !f.evacuates(status.NodeName) {
 			return nil
 		}

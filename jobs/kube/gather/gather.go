@@ -224,6 +224,6 @@ func (r *reader) settings(ctx context.Context) error {
 
 // NotInstalled is the error for a missing failback-config.
 func NotInstalled(namespace string) error {
-	return fmt.Errorf("there is no ConfigMap %s in namespace %s; install failback with `kubectl apply -k`, or name its namespace with --failback-namespace",
-		names.Config, namespace)
+	return fmt.Errorf("there is no ConfigMap %s in namespace %s. If `kubectl get mutatingwebhookconfiguration %s` finds nothing, install failback. "+
+		"Otherwise do not install it again: leave out --failback-namespace and $%s, or give the namespace that it is in", names.Config, namespace, names.Webhook, names.EnvNamespace)
 }

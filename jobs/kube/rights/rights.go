@@ -2,6 +2,7 @@
 package rights
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -77,15 +79,25 @@ func Roles() (roles []rbacv1.Role, err error) {
 
 // OfAViewer returns an error that names every right of failback-viewer that the caller lacks, or nil if there is none.
 func OfAViewer(ctx context.Context, c *kube.Client) error {
+	return lacking(ctx, c, "ClusterRole "+names.Viewer, names.Viewer)
+}
+
+// OfAnOperator is the same for the roles of someone who acts.
+func OfAnOperator(ctx context.Context, c *kube.Client) error {
+	return lacking(ctx, c, fmt.Sprintf("the ClusterRoles %s and %s, and in namespace %s to Role %[2]s", names.Viewer, names.Operator, c.Namespace), names.Viewer, names.Operator)
+}
+
+func lacking(ctx context.Context, c *kube.Client, bindTo string, wanted ...string) error {
 	roles, err := Roles()
-	if err != nil {
+	var all []string
+	for _, role := range slices.DeleteFunc(roles, func(role rbacv1.Role) bool { return !slices.Contains(wanted, role.Name) }) {
+		missing, _, askErr := Missing(ctx, c, role, "")
+		all, err = append(all, missing...), cmp.Or(err, askErr)
+	}
+	if err != nil || len(all) == 0 {
 		return err
 	}
-	missing, _, err := Missing(ctx, c, roles[slices.IndexFunc(roles, func(role rbacv1.Role) bool { return role.Name == names.Viewer })], "")
-	if err != nil || len(missing) == 0 {
-		return err
-	}
-	return fmt.Errorf("you may not: %s. Ask to be bound to ClusterRole %s", strings.Join(missing, ", "), names.Viewer)
+	return fmt.Errorf("you may not: %s. Ask to be bound to %s", strings.Join(all, ", "), bindTo)
 }
 
 func rightsOf(role rbacv1.Role, own string) (rights []authorizationv1.ResourceAttributes) {
@@ -95,7 +107,7 @@ func rightsOf(role rbacv1.Role, own string) (rights []authorizationv1.ResourceAt
 			objects = []string{""}
 		}
 		// An object that a ClusterRole names is failback's own, or has no namespace.
-		if role.Kind == "ClusterRole" && (len(rule.ResourceNames) == 0 || role.Name != names.Viewer || rule.APIGroups[0] == kube.CRDs.Group) {
+		if role.Kind == "ClusterRole" && (len(rule.ResourceNames) == 0 || role.Name != names.Viewer || rule.APIGroups[0] == kube.CRDs.Group || rule.APIGroups[0] == admissionv1.GroupName) {
 			namespace = ""
 		}
 		for _, named := range rule.Resources {

@@ -13,6 +13,7 @@ import (
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/jobs/model/names"
+	"vmfailback.io/failback/jobs/model/state"
 )
 
 // workTime is about how long a Job goes on starting moves. It stops in time for them to end, and the next one takes over.
@@ -50,7 +51,7 @@ func newJob(template *corev1.PodTemplate, request Request) *batchv1.Job {
 	main := &containers[max(0, slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == containerName }))]
 	main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvTrigger, Value: string(request.Trigger)},
 		corev1.EnvVar{Name: names.EnvPolicy, Value: PolicyDigest(request.policy())})
-	if !request.Asked.IsZero() {
+	if request.Trigger == state.TriggerManual {
 		asked, _ := json.Marshal(request.Asked) // It cannot fail.
 		main.Env = append(main.Env, corev1.EnvVar{Name: names.EnvRequest, Value: string(asked)})
 	}

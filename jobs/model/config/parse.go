@@ -117,6 +117,7 @@ func Parse(cm *corev1.ConfigMap) (Settings, error) {
 	for _, name := range slices.Sorted(maps.Keys(cm.BinaryData)) {
 		problems = append(problems, Problem{Key: name, Cause: "is under binaryData; save it as UTF-8 text, under data"})
 	}
+	s.Pause = pauseOf(cm)
 	s.MoveTimeoutSet = strings.Trim(cm.Data["moveTimeout"], " \t\r\n\ufeff") != ""
 	if len(problems) == 0 {
 		problems = s.contradictions()

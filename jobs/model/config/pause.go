@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,7 +15,33 @@ import (
 // Pause is what `failback pause` has noted beside the setting mode.
 type Pause struct {
 	// Before is the mode that it interrupted.
-	Before Mode `json:"before"`
+	Before Mode      `json:"before"`
+	By     string    `json:"by,omitempty"`
+	At     time.Time `json:"at,omitzero"`
+	// Until is zero for a pause that lasts until `failback resume`.
+	Until  time.Time `json:"until,omitzero"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// pauseOf returns the zero value for a pause by hand, which has no note.
+func pauseOf(cm *corev1.ConfigMap) (noted Pause) {
+	if json.Unmarshal([]byte(cm.Annotations[names.Pause]), &noted) != nil {
+		return Pause{}
+	}
+	return noted
+}
+
+// PauseIsOver reports whether a noted pause has run out, or someone has set another mode since.
+func (s Settings) PauseIsOver(now time.Time) bool {
+	ranOut := !s.Pause.Until.IsZero() && !now.Before(s.Pause.Until)
+	return s.Pause != Pause{} && (ranOut || s.Mode != Paused)
+}
+
+// EndPauseIfOver edits the settings to end such a pause.
+func EndPauseIfOver(cm *corev1.ConfigMap, now time.Time) {
+	if (Settings{Mode: modeOf(cm), Pause: pauseOf(cm)}).PauseIsOver(now) {
+		EndPause(cm)
+	}
 }
 
 // modeOf returns the ConfigMap's mode, whatever its other keys hold.
@@ -26,18 +54,19 @@ func modeOf(cm *corev1.ConfigMap) Mode {
 }
 
 // StartPause edits the settings to pause. A second pause keeps the mode from before the first.
-func StartPause(cm *corev1.ConfigMap) {
-	if before := modeOf(cm); before != Paused {
-		noted, _ := json.Marshal(Pause{Before: before}) // It cannot fail.
-		metav1.SetMetaDataAnnotation(&cm.ObjectMeta, names.Pause, string(noted))
+func StartPause(cm *corev1.ConfigMap, pause Pause) {
+	pause.Before = modeOf(cm)
+	if pause.Before == Paused {
+		pause.Before = cmp.Or(pauseOf(cm).Before, Active)
 	}
+	noted, _ := json.Marshal(pause) // It cannot fail.
+	metav1.SetMetaDataAnnotation(&cm.ObjectMeta, names.Pause, string(noted))
 	cm.Data = labels.Merge(cm.Data, labels.Set{KeyMode: string(Paused)})
 }
 
 // EndPause edits the settings to end a pause, if there is one, and returns the mode that they then have.
 func EndPause(cm *corev1.ConfigMap) Mode {
-	var noted Pause
-	_ = json.Unmarshal([]byte(cm.Annotations[names.Pause]), &noted) // A pause by hand has no note.
+	noted := pauseOf(cm)
 	delete(cm.Annotations, names.Pause)
 	mode := modeOf(cm)
 	if mode != Paused {

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -12,8 +13,8 @@ import (
 func TestAPauseEndsInTheModeThatItInterrupted(t *testing.T) {
 	for before, after := range map[string]config.Mode{"": config.Active, "active": config.Active, "REPORT": config.Report, "paused": config.Active} {
 		cm := fixture.Config(config.KeyMode, before, "typo", "x")
-		config.StartPause(cm)
-		config.StartPause(cm)
+		config.StartPause(cm, config.Pause{})
+		config.StartPause(cm, config.Pause{})
 		assert.Equal(t, "paused", cm.Data[config.KeyMode])
 		assert.Equal(t, after, config.EndPause(cm), before)
 		assert.Equal(t, after, config.EndPause(cm), "a resume with no pause changes nothing")
@@ -21,6 +22,22 @@ func TestAPauseEndsInTheModeThatItInterrupted(t *testing.T) {
 		assert.Empty(t, cm.Annotations)
 	}
 	mistyped := fixture.Config(config.KeyMode, "reprot")
-	config.StartPause(mistyped)
+	config.StartPause(mistyped, config.Pause{})
 	assert.Equal(t, config.Report, config.EndPause(mistyped))
+}
+
+func TestAPauseForSomeTimeEndsByItself(t *testing.T) {
+	cm, end := fixture.Config(config.KeyMode, "report"), fixture.Noon.Add(time.Hour)
+	config.StartPause(cm, config.Pause{Until: end})
+	config.EndPauseIfOver(cm, end.Add(-time.Second))
+	assert.Equal(t, "paused", cm.Data[config.KeyMode])
+	config.EndPauseIfOver(cm, end)
+	assert.Equal(t, "report", cm.Data[config.KeyMode])
+
+	config.StartPause(cm, config.Pause{Until: end})
+	cm.Data[config.KeyMode] = "active"
+	config.EndPauseIfOver(cm, fixture.Noon)
+	cm.Data[config.KeyMode] = "paused"
+	config.EndPauseIfOver(cm, end)
+	assert.Equal(t, "paused", cm.Data[config.KeyMode], "an old note does not end a later pause by hand")
 }

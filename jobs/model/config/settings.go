@@ -62,12 +62,14 @@ type Settings struct {
 	Namespaces     Scope
 	Method         Method
 	Mode           Mode
-	SettleTime     time.Duration
-	PollInterval   time.Duration
-	ReadyTimeout   time.Duration
-	RetryFor       time.Duration
-	MaxParallel    int
-	MoveTimeout    time.Duration
+	// Pause is the note beside mode, if there is one.
+	Pause        Pause
+	SettleTime   time.Duration
+	PollInterval time.Duration
+	ReadyTimeout time.Duration
+	RetryFor     time.Duration
+	MaxParallel  int
+	MoveTimeout  time.Duration
 	// MoveTimeoutSet says that the operator chose it, so that it caps the whole of every move.
 	MoveTimeoutSet          bool
 	BetterHomeWait          time.Duration

@@ -79,6 +79,8 @@ type Change struct {
 	Since    time.Time `json:"since,omitzero"`
 	Previous string    `json:"previous,omitempty"`
 	Rule     Rule      `json:"rule,omitempty"`
+	// By is who gave the command, if one did it.
+	By string `json:"by,omitempty"`
 }
 
 // Rule names a way in which a home changes.
@@ -96,13 +98,13 @@ const (
 	ByAffinity Rule = "affinity"
 )
 
-// Because words the rule.
-func (r Rule) Because() string {
+// Because words the rule, and names who gave the command.
+func (c Change) Because() string {
 	return map[Rule]string{
-		FirstStart: "it first ran there", Migrated: "it was migrated there off a home that was well", ByCommand: "someone ran `failback rehome` or `failback forget`",
+		FirstStart: "it first ran there", Migrated: "it was migrated there off a home that was well", ByCommand: cmp.Or(c.By, "someone") + " ran `failback rehome` or `failback forget`",
 		Replaced: "that node is the same machine as its old home", LongGone: "its old home had been gone for a week", OutOfScope: "it had been out of scope for a week",
 		TurnedOn: "it ran there when rememberHomes was turned on again", ByAffinity: "its affinity prefers that node",
-	}[r]
+	}[c.Rule]
 }
 
 // Absence says since when a VM has been away, and why.

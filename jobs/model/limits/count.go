@@ -7,6 +7,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// MostStoredEntries bounds the lists in what failback stores. That is far more than 500 nodes and 10,000 VMs need.
+const MostStoredEntries = 500_000
+
 // CheckLists refuses JSON whose lists together have more than most entries. However short an entry is,
 // decoding gives it a whole struct. It leaves other faults to the real parser.
 func CheckLists(data []byte, most int) error {

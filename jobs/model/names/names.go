@@ -17,6 +17,8 @@ const (
 	Webhook = "failback-webhook"
 	// Viewer is the ClusterRole for people who may look.
 	Viewer = "failback-viewer"
+	// Operator names the Role and the ClusterRole for people who may act.
+	Operator = "failback-operator"
 )
 
 // Labels and annotations that users set or see.
@@ -31,6 +33,8 @@ const (
 	PreferNoEvict = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 	ManagedBy     = "app.kubernetes.io/managed-by"
 	ManagedByUs   = "failback"
+	// Home is a key that people try, and that failback does not read.
+	Home = "vmfailback.io/home"
 	// Brakes is the annotation in which version 1 of failback-state held what stops restarts and delays Jobs.
 	Brakes          = "vmfailback.io/brakes"
 	ServesReturnsOf = "vmfailback.io/serves"

@@ -25,6 +25,9 @@ func Meant(key string) string {
 	if slices.Contains([]string{"never", "mode", "disable", "disabled", "exclude", "ignore", "skip", "opt-out"}, name) {
 		return Method
 	}
+	if strings.HasPrefix(name, "home") {
+		return Home
+	}
 	for _, known := range []string{Method, Hold, Enabled, Priority, Stamped, AllowDataLoss} {
 		if levenshtein.ComputeDistance(name, path.Base(known)) <= mostEdits {
 			return known

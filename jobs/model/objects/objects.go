@@ -85,6 +85,12 @@ func CordonedAt(node *corev1.Node) time.Time {
 // Fenced reports whether someone has declared a node to be off, so that its VMs fail over.
 func Fenced(node *corev1.Node) bool { return HasTaint(node, corev1.TaintNodeOutOfService) }
 
+// Dead reports whether a node is down, and nobody has fenced it. Its VirtualMachines do not fail over.
+func Dead(node *corev1.Node) bool {
+	ready, _ := NodeReady(node)
+	return node != nil && !ready && !Fenced(node)
+}
+
 // HasTaint reports whether a node has a taint with the given key.
 func HasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })

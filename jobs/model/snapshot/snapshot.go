@@ -85,7 +85,7 @@ type Snapshot struct {
 	// sources holds the node that each VMI is leaving, or last left, by migration.
 	sources map[Name]string
 	// guests counts the VMIs on each node, if the snapshot does not hold them all.
-	guests map[string]int
+	guests map[string]guestCount
 }
 
 // Parts lists what a snapshot may lack. It always has the settings and the state.

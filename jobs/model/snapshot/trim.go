@@ -27,7 +27,7 @@ const DefaultTolerations = "scheduler.alpha.kubernetes.io/defaultTolerations"
 const LimitRanger = "kubernetes.io/limit-ranger"
 
 var judgedAnnotations = append([]string{
-	names.Evict, names.Brakes,
+	names.Evict, names.Brakes, names.Pause,
 	virtv1.DomainAnnotation, virtv1.VirtHandlerHeartbeat, DefaultTolerations, virtv1.EvacuationMigrationAnnotation, virtv1.WorkloadUpdateMigrationAnnotation,
 	virtv1.MemoryOverheadAnnotationBytes, LimitRanger,
 	virtv1.InstancetypeAnnotation, virtv1.ClusterInstancetypeAnnotation, virtv1.PreferenceAnnotation, virtv1.ClusterPreferenceAnnotation,
@@ -83,7 +83,7 @@ func trimNode(n *corev1.Node) *corev1.Node {
 		Spec:       corev1.NodeSpec{Unschedulable: n.Spec.Unschedulable, Taints: n.Spec.Taints},
 		Status: corev1.NodeStatus{
 			Allocatable: n.Status.Allocatable, Conditions: n.Status.Conditions,
-			NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID},
+			NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID, SystemUUID: n.Status.NodeInfo.SystemUUID},
 		},
 	}
 }

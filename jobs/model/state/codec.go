@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/health"
 	"vmfailback.io/failback/jobs/model/limits"
 	"vmfailback.io/failback/jobs/model/names"
 )
@@ -43,6 +44,8 @@ type Summary struct {
 	// Pending counts the nodes whose return is pending.
 	Pending int
 	MayWait bool
+	// Stranded counts the VMs on nodes that are down and not fenced.
+	Stranded int
 	// Down counts the restarted VMs that did not come back, and JobFailures the Jobs in a row that failed.
 	Down, JobFailures int
 }
@@ -61,6 +64,11 @@ func (s *State) Summary() *Summary {
 	summary := &Summary{SucceededAt: s.SucceededAt, Scope: s.Scope, Counts: s.Counts, Nodes: s.Nodes, Pending: s.PendingReturns(), MayWait: s.MayWait(), JobFailures: s.JobFailures.Count}
 	summary.Down, summary.Unfit = len(s.Down), sets.New(s.Unfit...)
 	summary.Restarts = slices.DeleteFunc(slices.Clone(s.InFlight), func(move Move) bool { return move.Method != Restart })
+	for _, node := range s.Nodes {
+		if node.Latest(health.Down).Lasts() && !node.Latest(health.Fenced).Lasts() {
+			summary.Stranded += node.Stranded
+		}
+	}
 	return summary
 }
 

@@ -24,6 +24,8 @@ type Node struct {
 	Unrecorded bool `json:"-"`
 	// Awaited says that the last plan found VMs away from it.
 	Awaited bool `json:"awaited,omitempty"`
+	// Stranded counts the VMs that the last plan found on it while it was down.
+	Stranded int `json:"stranded,omitempty"`
 	// StaleHeartbeat is virt-handler's, as it was when the node was seen to be back.
 	StaleHeartbeat string `json:"staleHeartbeat,omitempty"`
 	// GateClosed says that its gates have not been seen open since it came back, or were closed at the last plan.

@@ -7,6 +7,8 @@ import (
 	"io"
 
 	json "github.com/go-json-experiment/json/v1"
+
+	"vmfailback.io/failback/jobs/model/limits"
 )
 
 // MaxBytes leaves a margin under the 1 MiB that a ConfigMap may hold.
@@ -29,6 +31,9 @@ func Unpack[T any](packed []byte, into *T) error {
 	}
 	text, err := io.ReadAll(io.LimitReader(reader, maxUnpacked))
 	if err != nil {
+		return err
+	}
+	if err := limits.CheckLists(text, limits.MostStoredEntries); err != nil {
 		return err
 	}
 	return json.Unmarshal(text, into)

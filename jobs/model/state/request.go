@@ -27,6 +27,8 @@ type Request struct {
 	AllowDataLoss  bool `json:"allowDataLoss,omitempty"`
 	IgnoreCooldown bool `json:"ignoreCooldown,omitempty"`
 	IgnoreWindow   bool `json:"ignoreWindow,omitempty"`
+	// By is the user who asks, as the API server names them.
+	By string `json:"by,omitempty"`
 }
 
 // Target names a VirtualMachine, a replica set or a VMI. An empty Kind is any of them.

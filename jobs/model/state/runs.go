@@ -78,6 +78,8 @@ type Run struct {
 	// Request is what an operator asked for, and Returned names the first of the nodes whose returns it served.
 	Request  Request  `json:"request,omitzero"`
 	Returned []string `json:"returned,omitempty"`
+	// By is who asked, also for a run of all VMs, whose Request is empty.
+	By string `json:"by,omitempty"`
 	// Skips names the first of the VMs that Skipped counts.
 	Skips     []Skip `json:"skips,omitempty"`
 	Cancelled bool   `json:"cancelled,omitempty"`

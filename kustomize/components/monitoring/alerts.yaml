@@ -35,6 +35,21 @@ spec:
       annotations:
         summary: VMs are about to come home ({{ $value }}), so the next drain should wait.
         description: "`failback status` names them. Nobody needs to act."
+    - alert: FailbackVMsDownWithHome
+      # A node that only reboots is back sooner.
+      expr: max(failback_vms_down_with_home) > 0
+      for: 10m
+      labels: {severity: critical}
+      annotations:
+        summary: VMs are down with a dead node ({{ $value }}), and do not fail over until it is fenced.
+        description: "`failback status` names them, and has the command that fences the node."
+    - alert: FailbackPausedTooLong
+      expr: max(failback_mode{mode="paused"}) > 0
+      for: 24h
+      labels: {severity: warning}
+      annotations:
+        summary: failback has been paused for a day, so no VM comes home.
+        description: "`failback status` says who paused it, and why. `failback resume` ends that."
     - alert: FailbackMovesFailing
       expr: max by (method) (increase(failback_moves_total{result="failed"}[1h])) > 0
       labels: {severity: warning}
