@@ -33,7 +33,7 @@ build: ## Build failback, kubectl-failback, descheduler and, on Linux, storage-r
 	ln -sf failback bin/kubectl-failback
 
 lint: ## Run go vet and golangci-lint on both modules
-	go vet ./...
+	go vet -tags diskvm ./...
 	$(GOLANGCI_LINT) run
 	cd test/tools && go vet ./... && $(GOLANGCI_LINT) run
 

@@ -57,7 +57,7 @@ func TestTheManualNamesEveryJSONField(t *testing.T) {
 	}]())
 	require.Contains(t, fields, "makesRoomFor")
 	for _, field := range fields {
-		assert.True(t, strings.Contains(manual, "`"+field+"`"), field)
+		assert.Contains(t, manual, "`"+field+"`")
 	}
 }
 

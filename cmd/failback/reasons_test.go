@@ -2,7 +2,6 @@ package main
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -40,8 +39,7 @@ func (e example) set(pairs ...string) {
 	e.Add(fixture.Config(append(pairs, "rememberHomes", "true", "kubernetes.vmi.deschedule.events", "boot,ready,uncordon")...))
 }
 
-func (e example) vmi() *virtv1.VirtualMachineInstance { return e.VMIs[snapshot.NameOf(e.db.VMI)] }
-func (e example) vm() *virtv1.VirtualMachine          { return e.VMs[snapshot.NameOf(e.db.VMI)] }
+func (e example) vm() *virtv1.VirtualMachine { return e.VMs[snapshot.NameOf(e.db.VMI)] }
 
 func (e example) migrate() {
 	m := fixture.Migration("db-x2k9f", "db")
@@ -136,7 +134,7 @@ func TestTheManualHasARealMessageAndRemedyForEachReason(t *testing.T) {
 		at := slices.IndexFunc(rows, func(row plan.Skip) bool { return row.Reason == reason })
 		if assert.GreaterOrEqual(t, at, 0, "%s: %+v", reason, rows) {
 			section := "### " + string(reason) + "\n\n> " + rows[at].Message + "\n\n" + rows[at].Remedy + "\n"
-			assert.True(t, strings.Contains(page(t, "reasons.md"), section), "docs/reasons.md lacks:\n%s", section)
+			assert.Contains(t, page(t, "reasons.md"), section)
 		}
 	}
 }

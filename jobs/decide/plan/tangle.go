@@ -152,7 +152,7 @@ func (p *planner) judgeGroup(group []*contender, all []Skip, skips map[*home.Wor
 	switch {
 	case route == nil:
 	case anotherHasARoute:
-		route, verdict = nil, remark{about: staying, passing: true}
+		verdict = remark{about: staying, passing: true}
 	default:
 		return route, remark{}
 	}

@@ -126,7 +126,7 @@ func (c tight) tangle(random *rand.Rand, at places) {
 
 // solves tries every order of moves, with at most some detours.
 func (c tight) solves(at places, detours int, failed map[string]bool) bool {
-	away, key := c.away(at), fmt.Sprint(detours, at)
+	away, key := c.away(at), fmt.Sprintf("%d %v", detours, at)
 	if len(away) == 0 || failed[key] {
 		return len(away) == 0
 	}

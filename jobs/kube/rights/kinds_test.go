@@ -39,11 +39,12 @@ func TestTheRolesMatchTheTableOfKinds(t *testing.T) {
 	forForecasts := sets.New[string]()
 	for _, kind := range snapshot.Kinds {
 		resource := kind.API.Group + "/" + kind.Resource
-		if kind.Name == "ConfigMap" || kind.Name == "CustomResourceDefinition" {
+		switch {
+		case kind.Name == "ConfigMap" || kind.Name == "CustomResourceDefinition":
 			byName.Insert(resource)
-		} else if kind.OnlyForecasts {
+		case kind.OnlyForecasts:
 			forForecasts.Insert(resource)
-		} else {
+		default:
 			listed.Insert(resource)
 		}
 		if kind.Watch != "" {
