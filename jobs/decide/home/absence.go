@@ -115,7 +115,8 @@ func (s *situation) departure(home string, trail Trail) homes.Absence {
 // It begins with the first of them.
 func (s *situation) outageAround(t time.Time) (outage health.Period) {
 	for _, p := range s.nodes[s.Home].During(t.Add(-aftermath), t.Add(noticedWithin)) {
-		if p.Cause.IsOutage() && (outage.Cause == "" || p.From.Before(outage.From)) {
+		overBeforeItCameBack := !p.Lasts() && p.Until.Unix() <= s.Back
+		if p.Cause.IsOutage() && !overBeforeItCameBack && (outage.Cause == "" || p.From.Before(outage.From)) {
 			outage.Cause, outage.From = cmp.Or(outage.Cause, p.Cause), p.From
 		}
 	}
@@ -135,6 +136,7 @@ func (s *situation) placedAt(trail Trail) time.Time { return cmp.Or(trail.Placed
 func (s *situation) endAbsence(how homes.Way, downAgainFor time.Duration) {
 	s.log(s.Stay, how, downAgainFor)
 	s.Away = nil
+	s.Back = s.now.Unix()
 }
 
 func (s *situation) log(stay homes.Stay, how homes.Way, downAgainFor time.Duration) {

@@ -246,13 +246,15 @@ func TestTheNodeWhereItRunsStandsInForAHomeThatIsGone(t *testing.T) {
 
 func TestEachAbsenceIsLogged(t *testing.T) {
 	for story, want := range map[string]string{
-		"cordon . evict-b . hour uncordon . failback-a":        "drained migration, down 0s, away 1h0m25s",
-		"down . minutes start-b . up reboot . hour failback-a": "down migration, down 4m20s, away 1h4m45s",
-		"down . minutes up reboot . start-a":                   "rebooted restart, down 4m30s, away 4m30s",
-		"cordon . start-b . uncordon . start-a":                "drained restart, down 5s, away 20s",
-		"cordon . evict-b . forget":                            "drained new-home, down 0s, away 10s",
-		"down . up . hour start-a":                             "",
-		"stop . hour . reboot . start-a":                       "",
+		"cordon . evict-b . hour uncordon . failback-a":               "drained migration, down 0s, away 1h0m25s",
+		"down . minutes start-b . up reboot . hour failback-a":        "down migration, down 4m20s, away 1h4m45s",
+		"down . minutes up reboot . start-a":                          "rebooted restart, down 4m30s, away 4m30s",
+		"cordon . start-b . uncordon . start-a":                       "drained restart, down 5s, away 20s",
+		"cordon . evict-b . forget":                                   "drained new-home, down 0s, away 10s",
+		"reboot . start-a . minutes start-a":                          "rebooted restart, down 11s, away 11s",
+		"reboot . start-a . minutes down . start-b . up . failback-a": "rebooted restart, down 11s, away 11s; down migration, down 15s, away 30s",
+		"down . up . hour start-a":                                    "",
+		"stop . hour . reboot . start-a":                              "",
 	} {
 		s := newScene()
 		s.tell(story)

@@ -63,6 +63,8 @@ type VM struct {
 	// Starting is a digest of a later VMI, which has yet to get a node.
 	Starting     state.Key `json:"starting,omitempty"`
 	OutOfScopeAt time.Time `json:"outOfScopeAt,omitzero"`
+	// Back is when its last absence ended, in Unix seconds.
+	Back int64 `json:"back,omitempty"`
 }
 
 // Stay is a home, and the absence from it if there is one. It is never changed in place.
