@@ -41,7 +41,7 @@ func (a *app) history() *cobra.Command {
 		}),
 	}
 	format.addTo(cmd)
-	cmd.Flags().DurationVar(&since, "since", 0, "List each absence of a VM within this time, such as 12h")
+	cmd.Flags().Var(timeSpan{&since}, "since", "List each absence of a VM within this time, such as 12h")
 	return cmd
 }
 

@@ -27,20 +27,35 @@ func (a *app) pause() *cobra.Command {
 			if cmd.Flags().Changed("for") && length <= 0 {
 				return badInput(errors.New("--for takes a time above zero, such as 4h; leave it out to pause until `failback resume`"))
 			}
-			pause, end := config.Pause{By: a.user(cmd.Context(), c), At: state.Stamp(time.Now()), Reason: text.Plain(reason)}, ""
+			pause := config.Pause{By: a.user(cmd.Context(), c), At: state.Stamp(time.Now()), Reason: text.Plain(reason)}
 			if length > 0 {
 				pause.Until = pause.At.Add(length)
-				end = " until " + text.Time(pause.Until)
 			}
-			if err := editSettings(cmd.Context(), c, func(cm *corev1.ConfigMap) { config.StartPause(cm, pause) }); err != nil {
-				return err
-			}
-			return a.say("Paused" + end + ". Moves in flight will finish, and no other starts.")
+			return a.runPause(cmd.Context(), c, pause)
 		}),
 	}
-	cmd.Flags().DurationVar(&length, "for", 0, "End the pause after this long, such as 4h")
+	cmd.Flags().Var(timeSpan{&length}, "for", "End the pause after this long, such as 4h")
 	cmd.Flags().StringVar(&reason, "reason", "", "Why, for failback status to show")
 	return cmd
+}
+
+func (a *app) runPause(ctx context.Context, c *kube.Client, asked config.Pause) error {
+	var holds config.Pause
+	err := editSettings(ctx, c, func(cm *corev1.ConfigMap) { holds = config.StartPause(cm, asked) })
+	if err != nil {
+		return err
+	}
+	if !holds.Until.Equal(asked.Until) {
+		a.note("warning: a longer pause stands" + byWhom(holds.By) + text.Because(holds.Reason) + "; `failback resume` ends it")
+	}
+	return a.say("Paused" + endOf(holds) + ". Moves in flight will finish, and no other starts.")
+}
+
+func endOf(pause config.Pause) string {
+	if pause.Until.IsZero() {
+		return ""
+	}
+	return " until " + text.Time(pause.Until)
 }
 
 func (a *app) resume() *cobra.Command {

@@ -134,4 +134,18 @@ func TestARunByNameFailsUnlessTheVMIsHome(t *testing.T) {
 	assert.NoError(t, report.StillAway(s, named("db")))
 	assert.ErrorContains(t, report.StillAway(s, named("cam")), "NeedsRestart")
 	assert.ErrorContains(t, report.StillAway(s, named("stopped")), "it is not running")
+	s.Settings.Mode = config.Report
+	assert.ErrorContains(t, report.StillAway(s, named("web")), "because mode is report")
+	s.Nodes["a"].Status.Conditions = nil
+	assert.ErrorContains(t, report.StillAway(s, named("db")), "it is not running", "it is down with its home")
+}
+
+func TestStatusTakesAVMOrANode(t *testing.T) {
+	var out strings.Builder
+	a := &app{out: &out}
+	a.overrides.Context.Namespace = fixture.Namespace
+	require.NoError(t, a.showStatus(morningAfter(), statusFlags{node: "b"}, nil))
+	assert.Contains(t, out.String(), "web")
+	assert.NotContains(t, out.String(), "cam")
+	assert.ErrorContains(t, a.showStatus(morningAfter(), statusFlags{node: "b"}, []string{"cam"}), "not both")
 }

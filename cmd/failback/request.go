@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/ptr"
 
 	"vmfailback.io/failback/jobs/decide/returns"
 	"vmfailback.io/failback/jobs/kube"
@@ -23,23 +21,6 @@ import (
 // requestFlags are those that `run` and `plan` share.
 type requestFlags struct {
 	state.Request
-}
-
-// filter is a flag that narrows a command. An unset shell variable, or a second value, must not widen or change it unseen.
-type filter struct{ value *string }
-
-func (f filter) Type() string   { return "string" }
-func (f filter) String() string { return ptr.Deref(f.value, "") }
-
-func (f filter) Set(text string) error {
-	switch text = strings.TrimSpace(text); {
-	case text == "":
-		return errors.New("it is empty; give a value, or leave the flag out")
-	case *f.value != "":
-		return errors.New("give this flag only once")
-	}
-	*f.value = text
-	return nil
 }
 
 func (a *app) addRequestFlags(cmd *cobra.Command, f *requestFlags) {

@@ -64,6 +64,9 @@ func (a *app) statusOf(s *snapshot.Snapshot, f statusFlags, args []string) (repo
 	if err != nil {
 		return report.Status{}, badInput(err)
 	}
+	if f.node != "" && len(args) > 0 {
+		return report.Status{}, errVMAndNode
+	}
 	st := report.StatusOf(s, s.TakenAt)
 	if f.node != "" {
 		places = slices.DeleteFunc(places, func(p snapshot.Placement) bool { return p.Node != f.node && p.Home != f.node })

@@ -37,11 +37,7 @@ func drawTroubles(t *table, st report.Status) {
 		t.line("STOPPED: " + st.Problem)
 	}
 	if pause := st.Pause; !pause.At.IsZero() {
-		until := ""
-		if !pause.Until.IsZero() {
-			until = ", until " + text.Time(pause.Until)
-		}
-		t.line("Paused at " + text.Time(pause.At) + byWhom(pause.By) + until + text.Because(pause.Reason) + ".")
+		t.line("Paused at " + text.Time(pause.At) + endOf(pause) + byWhom(pause.By) + text.Because(pause.Reason) + ".")
 	}
 	if st.HomesProblem != "" {
 		t.line("Homes: " + st.HomesProblem)
@@ -58,7 +54,9 @@ func drawTroubles(t *table, st report.Status) {
 var nextSteps = map[report.Verdict]string{report.Proceed: "move VMs", report.Wait: "wait", report.Insufficient: "wait for room", report.NothingToDo: "nothing"}
 
 func drawStatus(t *table, st report.Status, s *snapshot.Snapshot) {
-	t.line(fmt.Sprintf("Mode: %s. Acts on: %s. Nodes last looked at: %s.", st.Mode, cmp.Or(joined(st.Events), "nothing"), ago(st.LastBootWatch, s.TakenAt)))
+	if s.SettingsErr == nil {
+		t.line(fmt.Sprintf("Mode: %s. Acts on: %s. Nodes last looked at: %s.", st.Mode, cmp.Or(joined(st.Events), "nothing"), ago(st.LastBootWatch, s.TakenAt)))
+	}
 	t.line("")
 	t.row("NODE", "GATES", "CAME BACK", "NEXT", "MESSAGE")
 	for _, node := range st.Nodes {

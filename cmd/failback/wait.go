@@ -30,7 +30,7 @@ type waitFlags struct {
 
 func (a *app) wait() *cobra.Command {
 	const beforeADrain = 10 * time.Minute
-	var f waitFlags
+	f := waitFlags{timeout: time.Hour}
 	cmd := &cobra.Command{
 		Use:   "wait [VM...]",
 		Short: "Wait until no VM that can still come home is away; it starts nothing",
@@ -44,6 +44,9 @@ func (a *app) wait() *cobra.Command {
 			if f.beforeDrain != "" && f.namespace != "" {
 				return badInput(errors.New("a drain covers every VM, so --before-drain takes no VM and no --namespace"))
 			}
+			if f.node != "" && len(args) > 0 {
+				return errVMAndNode
+			}
 			if f.beforeDrain != "" && !cmd.Flags().Changed("timeout") {
 				f.timeout = beforeADrain
 			}
@@ -54,7 +57,7 @@ func (a *app) wait() *cobra.Command {
 	flags.Var(filter{&f.node}, "node", "Wait only for the VMs whose home is this node")
 	flags.Var(filter{&f.beforeDrain}, "before-drain", "Wait only for the VMs that are due, leaving out this node's own; on a timeout, only warn")
 	flags.BoolVar(&f.strict, "strict", false, "With --before-drain, exit 1 on a timeout")
-	flags.DurationVar(&f.timeout, "timeout", time.Hour, "Give up after this long, and exit 1; 0 looks once (with --before-drain, the default is 10m)")
+	flags.Var(timeSpan{&f.timeout}, "timeout", "Give up after this long, and exit 1; 0 looks once (with --before-drain, the default is 10m)")
 	f.format.addTo(cmd)
 	cmd.MarkFlagsMutuallyExclusive("node", "before-drain")
 	cobra.CheckErr(errors.Join(cmd.RegisterFlagCompletionFunc("node", a.completeNodes), cmd.RegisterFlagCompletionFunc("before-drain", a.completeNodes)))

@@ -24,7 +24,6 @@ import (
 
 // install looks for a second one, which takes over the first one's bindings and hooks.
 func (k checker) install(ctx context.Context) Result {
-	const appName = "app.kubernetes.io/name"
 	var found corev1.ConfigMapList
 	if err := k.client.List(ctx, &found, client.MatchingFields{"metadata.name": names.Config}); err != nil {
 		return unreadable(err)
@@ -32,16 +31,19 @@ func (k checker) install(ctx context.Context) Result {
 	slices.SortStableFunc(found.Items, func(a, b corev1.ConfigMap) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	var namespaces []string
 	for _, cm := range found.Items {
-		if cm.Labels[appName] == names.ManagedByUs {
+		if cm.Namespace == k.client.Namespace || cm.Labels["app.kubernetes.io/name"] == names.ManagedByUs {
 			namespaces = append(namespaces, cm.Namespace)
 		}
 	}
-	if len(namespaces) < 2 {
-		return ok("there is no other beside the one in " + k.client.Namespace)
+	switch len(namespaces) {
+	case 0:
+		return failed("there is none in any namespace", "Install failback.")
+	case 1:
+		return ok("there is one, in namespace " + namespaces[0])
 	}
 	return failed("there are several, of which only one can have the bindings and the hooks: "+text.SomeOf(namespaces),
-		fmt.Sprintf("To keep the oldest, in %s, run `kubectl -n %s delete deployment,cronjob,configmap -l %s=%s`, and apply the oldest one's overlay again.",
-			namespaces[0], namespaces[1], appName, names.ManagedByUs))
+		fmt.Sprintf("To keep the oldest, in %s, see that the others' namespaces hold nothing else, and run `kubectl delete namespace %s`. Then apply the oldest one's overlay again.",
+			namespaces[0], strings.Join(namespaces[1:], " ")))
 }
 
 func (k checker) settings(context.Context) Result {

@@ -50,7 +50,7 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 	assert.ErrorContains(t, s.Set(s.ctx, lab.Settings{"mode": "off"}), "is not one of")
 	assert.NotContains(t, s.kubectl("kustomize", overlay), names.DefaultNamespace)
 	s.repeatedApplyChangesNothing(overlay)
-	s.aSecondInstallFailsTheCheck()
+	s.aSecondInstallFailsTheCheck(overlay)
 	s.noAccountReachesTheKeys()
 	s.selfHealRestoresTheJobsAccess()
 
@@ -67,16 +67,14 @@ func TestAnOwnOverlayFromInstallToRemoval(t *testing.T) {
 	assert.NotContains(t, s.kubectl("get", "vm,vmi,vmirs", "-A", "-o", "yaml"), names.Stamped)
 }
 
-func (s *site) aSecondInstallFailsTheCheck() {
+func (s *site) aSecondInstallFailsTheCheck(overlay string) {
 	assert.Contains(s.t, s.exec("failback", "status", "--failback-namespace=typo").out, "do not install it again")
-	second := fixture.Config()
-	second.Namespace, second.Labels = metav1.NamespaceDefault, map[string]string{"app.kubernetes.io/name": "failback"}
-	s.create(second)
+	s.kubectl("apply", "-k", lab.DefaultOverlay)
 	check := s.exec("failback", "check")
 	assert.Equal(s.t, 3, check.code)
-	assert.Regexp(s.t, "install +failed .*To keep the oldest, in platform", check.out)
-	s.runPrinted(regexp.MustCompile("(?m)^install .*").FindString(check.out))
-	s.cli("check")
+	s.runPrinted(regexp.MustCompile("(?m)^install +failed .*To keep the oldest, in platform.*").FindString(check.out))
+	s.must(s.Install(s.ctx, overlay))
+	s.until("the first install is whole again", func() bool { return s.exec("failback", "check").code == 0 })
 }
 
 func (s *site) repeatedApplyChangesNothing(overlay string) {

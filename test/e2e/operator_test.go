@@ -238,9 +238,11 @@ func TestAPauseSaysWhoAndWhyAndEndsByItself(t *testing.T) {
 
 	s.succeeds(operator("pause", "--for", "1h", "--reason", "storage upgrade"))
 	s.tick()
-	assert.Regexp(t, `(?s)Paused at \S+, by operator, until \S+: storage upgrade\..* db `, s.cli("status", "--node", "a"))
+	assert.Regexp(t, `(?s)Paused at \S+ until \S+, by operator: storage upgrade\..* db `, s.cli("status", "--node", "a"))
 	assert.NotContains(t, s.cli("status", "--node", "c"), " db ")
 	s.untilMetric(`failback_mode{mode="paused"} 1`)
+	assert.Contains(t, s.exec("failback", "pause", "--for", "1s").errOut, "a longer pause stands, by operator")
+	s.cli("resume")
 	s.cli("pause", "--for", "1s")
 	s.until("the pause has ended by itself", func() bool {
 		s.serve()

@@ -74,6 +74,7 @@ func TestTheFirstWeek(t *testing.T) {
 	s.untilRecorded(2)
 	assert.Regexp(t, `db +a +a +memory`, next())
 
+	assert.Regexp(t, `db +migrate`, next())
 	next()
 	s.untilWhy("db", "ReportOnly")
 	assert.Regexp(t, `(?s)ReportOnly.*db .* migrate`, next())

@@ -89,3 +89,16 @@ func spelledOut(remedy string, w *home.Workload) string {
 	}
 	return strings.NewReplacer(thisVM, vm, thisObject, object, stayHere, stay, itsHome, best).Replace(remedy)
 }
+
+// warnOfEarlyRuns covers the reasons that come before the gates. A run would move nothing yet, and its one-time consent would end with it.
+func (p *planner) warnOfEarlyRuns(skips []Skip) {
+	for i, skip := range skips {
+		node := p.s.Nodes[skip.Home]
+		if node == nil || !strings.Contains(skip.Remedy, "`failback run ") {
+			continue
+		}
+		if gate := p.gates.Check(node); !gate.Open {
+			skips[i].Remedy = fmt.Sprintf("First wait for gate %s of node %s to open. %s", gate.Name, skip.Home, skip.Remedy)
+		}
+	}
+}

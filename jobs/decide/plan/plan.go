@@ -136,6 +136,7 @@ func Make(s *snapshot.Snapshot, now time.Time, options Options) Plan {
 	p.noteFreedRoom(plan.Skips)
 	p.untangle(&plan, away)
 	p.explainPassing(plan.Skips)
+	p.warnOfEarlyRuns(plan.Skips)
 	return plan
 }
 

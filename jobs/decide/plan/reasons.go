@@ -96,7 +96,7 @@ var remedies = map[Reason]string{
 	NoReturnOwed:       "Run `failback run " + thisVM + "`.",
 	Stopped:            "Mend what `failback check` names.",
 	Paused:             "Run `failback resume`.",
-	ReportOnly:         "Run `kubectl -n " + theInstall + " patch configmap " + names.Config + ` -p '{"data":{"mode":"active"}}'` + "`. If your overlay sets mode, change it there too.",
+	ReportOnly:         "Run `kubectl -n " + theInstall + " patch configmap " + names.Config + ` -p '{"data":{"mode":"active"}}'` + "`.",
 	Queued:             "Wait: a run will move it.",
 }
 

@@ -9,6 +9,7 @@ import (
 	"vmfailback.io/failback/jobs/decide/home"
 	"vmfailback.io/failback/jobs/decide/plan"
 	"vmfailback.io/failback/jobs/model/config"
+	"vmfailback.io/failback/jobs/model/objects"
 	"vmfailback.io/failback/jobs/model/snapshot"
 	"vmfailback.io/failback/jobs/model/state"
 )
@@ -22,14 +23,19 @@ func StillAway(s *snapshot.Snapshot, request state.Request) error {
 		all = append(all, fmt.Errorf("%s/%s is not home: %s: %s", skip.Namespace, skip.Name, skip.Reason, skip.Message))
 	}
 	for _, move := range homeward(p) {
-		all = append(all, fmt.Errorf("%s is not home: this run did not take it to %s", move.VM(), move.To))
+		why := "this run did not take it to " + move.To
+		if s.Settings.Mode != config.Active {
+			why += ", because mode is " + string(s.Settings.Mode)
+		}
+		all = append(all, fmt.Errorf("%s is not home: %s", move.VM(), why))
 	}
 	for _, vm := range request.VMs {
 		runsWithAHome := func(p snapshot.Placement) bool {
-			return p.Namespace == request.Namespace && p.Is(vm) && p.Node != "" && p.Home != ""
+			nodeIsUp, _ := objects.NodeReady(s.Nodes[p.Node])
+			return p.Namespace == request.Namespace && p.Is(vm) && nodeIsUp && p.Home != ""
 		}
 		if len(all) == 0 && !slices.ContainsFunc(s.Placements, runsWithAHome) {
-			all = append(all, fmt.Errorf("%s/%s is not home: it is not running, or has no home; see `failback status --homes`", request.Namespace, vm.Name))
+			all = append(all, fmt.Errorf("%s/%s is not home: it is not running, or has no home; see `failback status %[2]s -n %[1]s`", request.Namespace, vm.Name))
 		}
 	}
 	return errors.Join(all...)

@@ -4,7 +4,6 @@ package report
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -93,24 +92,11 @@ func TakeSurvey(s *snapshot.Snapshot, now time.Time) *Survey {
 	for i, row := range v.Away {
 		away, words := departure(s, row)
 		v.Away[i].Since, v.Away[i].Cause = away.Since, words
-		v.Away[i].Remedy = v.firstWait(row) + row.Remedy
 	}
 	slices.SortStableFunc(v.Away, func(a, b plan.Skip) int {
 		return snapshot.CompareNames(snapshot.NameOf(a.Workload), snapshot.NameOf(b.Workload))
 	})
 	return v
-}
-
-// firstWait warns that a run would come too early. It would move nothing, and its one-time consent would end with it.
-func (v *Survey) firstWait(row plan.Skip) string {
-	node := v.s.Nodes[row.Home]
-	if node == nil || !strings.Contains(row.Remedy, "`failback run ") {
-		return ""
-	}
-	if gate := v.gates.Check(node); !gate.Open {
-		return fmt.Sprintf("First wait for gate %s of node %s to open. ", gate.Name, row.Home)
-	}
-	return ""
 }
 
 // homeward returns each VM's last move.

@@ -84,7 +84,7 @@ func OfAViewer(ctx context.Context, c *kube.Client) error {
 
 // OfAnOperator is the same for the roles of someone who acts.
 func OfAnOperator(ctx context.Context, c *kube.Client) error {
-	return lacking(ctx, c, fmt.Sprintf("the ClusterRoles %s and %s, and in namespace %s to Role %[2]s", names.Viewer, names.Operator, c.Namespace), names.Viewer, names.Operator)
+	return lacking(ctx, c, fmt.Sprintf("the ClusterRoles %s and %s, and to Role %[2]s in failback's namespace", names.Viewer, names.Operator), names.Viewer, names.Operator)
 }
 
 func lacking(ctx context.Context, c *kube.Client, bindTo string, wanted ...string) error {

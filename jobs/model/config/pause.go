@@ -53,15 +53,24 @@ func modeOf(cm *corev1.ConfigMap) Mode {
 	return settings.Mode
 }
 
-// StartPause edits the settings to pause. A second pause keeps the mode from before the first.
-func StartPause(cm *corev1.ConfigMap, pause Pause) {
+// StartPause edits the settings to pause, and returns the pause that then holds. It never shortens one, which may be someone else's.
+func StartPause(cm *corev1.ConfigMap, pause Pause) Pause {
 	pause.Before = modeOf(cm)
 	if pause.Before == Paused {
-		pause.Before = cmp.Or(pauseOf(cm).Before, Active)
+		earlier := pauseOf(cm)
+		if earlier.outlasts(pause) {
+			return earlier
+		}
+		pause.Before, pause.Reason = cmp.Or(earlier.Before, Active), cmp.Or(pause.Reason, earlier.Reason)
 	}
 	noted, _ := json.Marshal(pause) // It cannot fail.
 	metav1.SetMetaDataAnnotation(&cm.ObjectMeta, names.Pause, string(noted))
 	cm.Data = labels.Merge(cm.Data, labels.Set{KeyMode: string(Paused)})
+	return pause
+}
+
+func (p Pause) outlasts(other Pause) bool {
+	return !other.Until.IsZero() && (p.Until.IsZero() || p.Until.After(other.Until))
 }
 
 // EndPause edits the settings to end a pause, if there is one, and returns the mode that they then have.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"vmfailback.io/failback/jobs/model/config"
 	"vmfailback.io/failback/test/fixture"
@@ -40,4 +41,18 @@ func TestAPauseForSomeTimeEndsByItself(t *testing.T) {
 	cm.Data[config.KeyMode] = "paused"
 	config.EndPauseIfOver(cm, end)
 	assert.Equal(t, "paused", cm.Data[config.KeyMode], "an old note does not end a later pause by hand")
+}
+
+func TestAPauseNeverShortensAnother(t *testing.T) {
+	brief := config.Pause{Until: fixture.Noon}
+	byHand, open, longer := fixture.Config(config.KeyMode, "paused"), fixture.Config(), fixture.Config()
+	config.StartPause(open, config.Pause{Reason: "the SAN is broken"})
+	config.StartPause(longer, config.Pause{Until: fixture.Noon.Add(time.Hour)})
+	for _, cm := range []*corev1.ConfigMap{byHand, open, longer} {
+		assert.NotEqual(t, brief.Until, config.StartPause(cm, brief).Until)
+		config.EndPauseIfOver(cm, fixture.Noon)
+		assert.Equal(t, "paused", cm.Data[config.KeyMode])
+	}
+	assert.Equal(t, "the SAN is broken", config.StartPause(open, config.Pause{}).Reason)
+	assert.Zero(t, config.StartPause(longer, config.Pause{}).Until, "it may lengthen one")
 }

@@ -210,3 +210,6 @@ func parseObjectNames(text string) (objects []types.NamespacedName, err error) {
 	}
 	return objects, nil
 }
+
+// ParseDuration reads a duration as the settings do, so with days.
+func ParseDuration(text string) (time.Duration, error) { return durationOf(0)(text) }

@@ -98,10 +98,10 @@ func (s *Sim) syncLonghornNode(ctx context.Context, node *corev1.Node) error {
 	return ApplyLonghorn(ctx, s.client, "Node", node.Name, fmt.Sprintf(`{"conditions":[{"type":"Ready","status":%q}]}`, ready))
 }
 
-// syncInstanceManager keeps the bare pod that runs a node's engines. The manager's pod owns it, so that it goes when Longhorn does.
+// syncInstanceManager keeps the pod that runs a node's engines. The manager's pod owns it, so that it goes when Longhorn does.
 func (s *Sim) syncInstanceManager(ctx context.Context, w *world, manager *corev1.Pod) error {
 	pod := fixture.InstanceManager(manager.Spec.NodeName)
-	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: manager.Name, UID: manager.UID}}
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: manager.Name, UID: manager.UID, Controller: new(true)}}
 	existing, wanted := w.pod(pod.Namespace, pod.Name), !stalled(w.node(pod.Spec.NodeName), InstanceManager) && manager.DeletionTimestamp == nil
 	switch {
 	case existing == nil && wanted:
