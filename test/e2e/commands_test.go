@@ -62,7 +62,7 @@ func TestSetHomeAndRun(t *testing.T) {
 	assert.Zero(t, run.code)
 	assert.Contains(t, run.errOut, "apps/db: migrate from b to c: succeeded")
 	assert.Equal(t, lab.Places{"db": "c", "web": "c", "stays": "b"}, s.places())
-	assert.Regexp(t, `RUN +FOR .*\n.* failback-descheduler-\w+ +failback run +active +2 +0 `, s.cli("history"))
+	assert.Regexp(t, `RUN +FOR .*\n.* failback-descheduler-\w+ +failback run, by admin +active +2 +0 `, s.cli("history"))
 }
 
 func TestWhatAnOperatorSeesOfAReturn(t *testing.T) {
