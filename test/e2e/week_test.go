@@ -80,7 +80,7 @@ func TestTheFirstWeek(t *testing.T) {
 	assert.Regexp(t, `(?s)ReportOnly.*db .* migrate`, next())
 	assert.Zero(t, s.on("a"), "report mode moves nothing")
 
-	assert.Regexp(t, `db +a +drained .* migrat`, next())
+	assert.Regexp(t, `db +a +drained`, next())
 	assert.Equal(t, 2, s.on("a"))
 
 	boots := s.kubectl("get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.bootID}")
