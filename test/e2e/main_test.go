@@ -155,6 +155,7 @@ func (s *site) reset() {
 		s.Client.DeleteAllOf(s.ctx, &corev1.Event{}, client.InNamespace(fixture.Namespace)),
 		s.Client.DeleteAllOf(s.ctx, &corev1.Event{}, client.InNamespace(metav1.NamespaceDefault)),
 		client.IgnoreNotFound(s.Client.Delete(s.ctx, &coordinationv1.Lease{ObjectMeta: s.Failback.OwnMeta(names.BootWatch)}))))
+	s.removeVolumes()
 	for _, fresh := range append(lab.Workers("a", "b", "c"), infraNode("infra")) {
 		s.must(s.EditNode(s.ctx, fresh.Name, func(node *corev1.Node) {
 			node.Labels, node.Status.Allocatable = fresh.Labels, fresh.Status.Allocatable
@@ -164,6 +165,21 @@ func (s *site) reset() {
 		s.must(errors.Join(s.Stall(s.ctx, fresh.Name), s.Cordon(s.ctx, fresh.Name, false)))
 	}
 	s.must(s.AddNodes(s.ctx))
+}
+
+func (s *site) removeVolumes() {
+	s.until("no claim or volume is left", func() bool {
+		var claims corev1.PersistentVolumeClaimList
+		var volumes corev1.PersistentVolumeList
+		s.must(errors.Join(s.Client.List(s.ctx, &claims, client.InNamespace(fixture.Namespace)), s.Client.List(s.ctx, &volumes)))
+		if len(claims.Items)+len(volumes.Items) == 0 {
+			return true
+		}
+		s.must(errors.Join(
+			s.Client.DeleteAllOf(s.ctx, &corev1.PersistentVolumeClaim{}, client.InNamespace(fixture.Namespace)),
+			s.Client.DeleteAllOf(s.ctx, &corev1.PersistentVolume{})))
+		return false
+	})
 }
 
 func (s *site) explainFailure() {

@@ -108,10 +108,10 @@ var remedies = map[plan.Reason]func(s *site){
 	},
 	plan.NotRunning: func(s *site) {
 		s.away(db())
-		s.undo("annotate", "--overwrite", "node", "b", sim.Power+"=on")
-		s.undo("taint", "node", "b", corev1.TaintNodeOutOfService+"-")
 		s.must(s.PowerOff(s.ctx, "b"))
 		s.runPrinted(s.untilReason(plan.NotRunning).Remedy)
+		s.until("db has failed over", func() bool { return s.places()["db"] == "a" })
+		s.must(errors.Join(s.Taint(s.ctx, "b", corev1.Taint{Key: corev1.TaintNodeOutOfService}), s.PowerOn(s.ctx, "b")))
 	},
 	plan.Migrating: func(s *site) {
 		s.away(db())
