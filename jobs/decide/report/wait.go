@@ -40,7 +40,8 @@ type Awaited struct {
 // covers goes by the owner, since a restart gives a replica a new name.
 func (a Awaited) covers(namespace, owner string) bool {
 	isIt := func(p snapshot.Placement) bool { return p.Owner.Name == owner }
-	return (a.Namespace == "" || a.Namespace == namespace) && (len(a.VMs) == 0 || slices.ContainsFunc(a.VMs, isIt))
+	inNamespace := a.Namespace == "" || a.Namespace == namespace
+	return inNamespace && (len(a.VMs) == 0 || slices.ContainsFunc(a.VMs, isIt))
 }
 
 // OutlookOf judges some VMs, for someone who has been waiting since the given time.

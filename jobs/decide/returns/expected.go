@@ -40,9 +40,9 @@ func someNodeIsEmptying(s *snapshot.Snapshot) bool {
 		return p.Lasts() && s.TakenAt.Sub(p.From) < max(s.Settings.BetterHomeWait, atLeast)
 	}
 	for name, node := range s.Nodes {
-		// The VMs of a dead node are counted in any mode.
-		matters := isOut(s, node) && acting(s) || objects.Dead(node) && objects.RunsVMs(node)
-		if matters && slices.ContainsFunc(s.State.Node(name).Troubles, isFresh) {
+		mayLoseVMs := isOut(s, node) && acting(s)
+		mayStrandVMs := objects.Dead(node) && objects.RunsVMs(node) // Those are counted in any mode.
+		if (mayLoseVMs || mayStrandVMs) && slices.ContainsFunc(s.State.Node(name).Troubles, isFresh) {
 			return true
 		}
 	}

@@ -27,6 +27,7 @@ func (t *Tick) serve(seen action.Observed, now time.Time) []action.Action {
 	st.SucceededAt = state.Stamp(now)
 	survey := report.TakeSurvey(t.view(s, withSuccess(s.State, now)), s.TakenAt)
 	nodes := waitedFor(s).Intersection(sets.KeySet(t.gates))
+	t.behind = len(waitedFor(s)) > len(nodes)
 	d := decide(s, survey, nodes)
 	if d.wantsStamps && !backfilledLately(s, now) {
 		return t.startBackfill(s, now)
@@ -73,6 +74,10 @@ func (t *Tick) afterServe(seen action.Observed, now time.Time) []action.Action {
 	served.State = seen.State
 	s := t.view(seen.Cluster, CaughtUp(&served).State)
 	t.plannedFor, t.plannedAt, t.planWanted = t.gates.digest(s), s.TakenAt, false
+	if t.behind && !t.lookedAgain {
+		t.lookedAgain = true
+		return t.look(now)
+	}
 	return t.rest(s, now)
 }
 

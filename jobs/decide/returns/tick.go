@@ -66,6 +66,8 @@ type Tick struct {
 	planWanted bool
 	waited     bool
 	endedPause bool
+	// behind says that the last plan saw a return which the look before it did not. That earns one more look between rests.
+	behind, lookedAgain bool
 	// onlyWatching says that its last wait was for no gate, but only for nodes that are out.
 	onlyWatching bool
 }
@@ -260,7 +262,8 @@ func (t *Tick) rest(s *snapshot.Snapshot, now time.Time) []action.Action {
 		news = append(news, action.Info("Watching the nodes that are down or cordoned", "nodes", sets.List(out)))
 	}
 	t.onlyWatching = onlyWatching
-	t.waited, t.races, t.endedPause = true, 0, false
+	t.waited, t.races = true, 0
+	t.endedPause, t.lookedAgain = false, false
 	// Resting for as long as it has worked keeps a busy cluster from keeping boot-watch spinning.
 	const leastRest = 50 * time.Millisecond
 	longest := min(left, s.Settings.PollInterval, t.gates.untilOpening(now))

@@ -178,3 +178,16 @@ func TestARestartThatIsDownHaltsTheOthersUntilItIsBack(t *testing.T) {
 	assert.Contains(t, k.tick(time.Minute), "StartJob")
 	assert.Empty(t, k.s.State.Down)
 }
+
+func TestAnUncordonBetweenALookAndItsPlanIsNotLeftToTheNextTick(t *testing.T) {
+	k := newTicker(fixture.VM("x").Stamped())
+	k.s.Settings.SettleTime = time.Hour
+	k.s.Nodes["a"].Spec.Unschedulable = true
+	k.tick(time.Minute)
+	k.save = func(*state.State) error {
+		k.s.Nodes["a"] = k.s.Nodes["a"].DeepCopy()
+		k.s.Nodes["a"].Spec.Unschedulable = false
+		return nil
+	}
+	assert.Contains(t, k.tick(time.Minute), "ReturnWaiting", "it has looked at the gates")
+}
